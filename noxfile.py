@@ -1,5 +1,7 @@
 """This repository's sessions. Another project needs only `knowngood.nox.register()`."""
 
+from collections.abc import Sequence
+
 import nox
 
 nox.options.default_venv_backend = "uv|virtualenv"
@@ -7,8 +9,8 @@ nox.options.reuse_venv = "yes"
 GROUPS = nox.project.load_toml("pyproject.toml")
 
 
-def install(session: nox.Session, *groups: str) -> None:
-    session.install("-q", "-e", ".", *nox.project.dependency_groups(GROUPS, *groups))
+def install(session: nox.Session, *groups: str, pins: Sequence[str] = ()) -> None:
+    session.install("-q", "-e", ".", *pins, *nox.project.dependency_groups(GROUPS, *groups))
 
 
 @nox.session
@@ -40,11 +42,42 @@ def bench(session: nox.Session) -> None:
         session.run("python", f"benchmarks/{part}.py")
 
 
+def pytest(session: nox.Session, *arguments: str) -> None:
+    session.run("pytest", "--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile", *arguments)
+
+
+@nox.session(default=False)
+def quick(session: nox.Session) -> None:
+    """Run the tests that need no Docker, network or compiler."""
+    install(session, "test")
+    pytest(session, "tests/unit", *session.posargs)
+
+
 @nox.session(default=False)
 def tests(session: nox.Session) -> None:
-    """Run the tests; pytest's options go after --."""
+    """Run every test; pytest's options go after --."""
     install(session, "test")
-    session.run("pytest", "--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile", *session.posargs)
+    pytest(session, *session.posargs)
+
+
+@nox.session(default=False)
+def lowest(session: nox.Session) -> None:
+    """Run the tests that reach each dependency, with the lowest version of it that we declare."""
+    project = GROUPS["project"]
+    declared = [*project["dependencies"], *project["optional-dependencies"]["cluster"]]
+    install(session, "test", pins=[requirement.replace(">=", "==") for requirement in declared])
+    pytest(session, *(session.posargs or ["-m", "reaches_dependencies"]))
+
+
+@nox.session(default=False)
+def generate(session: nox.Session) -> None:
+    """Write the files that are made from the code: the schemas, and the table of causes."""
+    install(session)
+    for name in ("matrix", "results"):
+        with open(f"schemas/{name}.schema.json", "w") as schema:
+            session.run("knowngood", "schema", name, stdout=schema)
+    with open("docs/causes.md", "w") as page:
+        session.run("python", "-c", "from knowngood.report.causes import *; print(render_causes())", stdout=page)
 
 
 @nox.session(default=False)

@@ -45,7 +45,7 @@ def baseline_cells(plan: Plan) -> list[dict]:
                 "CC": str(layers["compiler"] / "tools/gcc"),
                 "CXX": str(layers["compiler"] / "tools/g++"),
                 "CUTLASS_DIR": str(layers["cutlass"]),
-                "TORCH_CUDA_ARCH_LIST": planned.arch,
+                "TORCH_CUDA_ARCH_LIST": str(planned.arch),
                 "MAX_JOBS": str(CORES),
                 # The newest C++ runtime, as a user of that compiler would have.
                 "LD_PRELOAD": str(layers["compiler"] / "lib/libstdc++.so.6"),

@@ -10,22 +10,23 @@ import sys
 import traceback
 from typing import Any
 
-from jobs import Json, exit_at_once, import_torch, read_job, write_json
+from jobs import exit_at_once, import_torch, read_job, write_report
+from messages import BuildJob, BuildReport, JitSettings, WheelSettings
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def build_wheel(job: Json) -> None:
+def build_wheel(wheel: WheelSettings, products: str) -> None:
     """The PEP 517 hook itself: a front end would import torch once more, or isolate the build."""
-    sys.path[:0] = [os.path.abspath(path) for path in job["backend_path"]]
-    module, _, attribute = job["backend"].partition(":")
+    sys.path[:0] = [os.path.abspath(path) for path in wheel.backend_path]
+    module, _, attribute = wheel.backend.partition(":")
     backend: Any = importlib.import_module(module)
     for part in filter(None, attribute.split(".")):
         backend = getattr(backend, part)
-    backend.build_wheel(job["products"])
+    backend.build_wheel(products)
 
 
-def build_jit(job: Json) -> None:
+def build_jit(jit: JitSettings, products: str) -> None:
     from unittest import mock
 
     from torch.utils import cpp_extension
@@ -33,8 +34,8 @@ def build_jit(job: Json) -> None:
     import_library = cpp_extension._import_module_from_library
 
     def keep_then_import(name: str, folder: str, *arguments: Any) -> Any:
-        shutil.copy(os.path.join(folder, name + ".so"), job["products"])
-        if not job["run"]:
+        shutil.copy(os.path.join(folder, name + ".so"), products)
+        if not jit.run:
             return None
         try:
             return import_library(name, folder, *arguments)
@@ -43,27 +44,33 @@ def build_jit(job: Json) -> None:
 
     cpp_extension._import_module_from_library = keep_then_import
     sys.path.insert(0, os.getcwd())
-    if job["run"]:
-        exec(compile(job["run"], "<build.jit.run>", "exec"), {"__name__": "__main__"})
+    if jit.run:
+        exec(compile(jit.run, "<build.jit.run>", "exec"), {"__name__": "__main__"})
         return
     cpp_extension.load(
-        job["name"],
-        job["sources"],
-        extra_cflags=job["cflags"],
-        extra_cuda_cflags=job["cuda_cflags"],
-        extra_ldflags=job["ldflags"],
-        extra_include_paths=job["include_paths"],
+        jit.name,
+        jit.sources,
+        extra_cflags=jit.cflags,
+        extra_cuda_cflags=jit.cuda_cflags,
+        extra_ldflags=jit.ldflags,
+        extra_include_paths=jit.include_paths,
         verbose=True,
     )
 
 
-def build_command(job: Json) -> None:
-    raise SystemExit(subprocess.call(["bash", "-ec", job["run"]]))
+def _build(job: BuildJob) -> None:
+    recipe = job.recipe
+    if recipe.wheel:
+        build_wheel(recipe.wheel, job.products)
+    elif recipe.jit:
+        build_jit(recipe.jit, job.products)
+    else:
+        raise SystemExit(subprocess.call(["bash", "-ec", str(recipe.command)]))
 
 
-def _run(job: Json) -> bool:
+def _succeeds(job: BuildJob) -> bool:
     try:
-        {"wheel": build_wheel, "jit": build_jit, "command": build_command}[job["kind"]](job)
+        _build(job)
     except SystemExit as ending:
         if isinstance(ending.code, str):
             print(ending.code, file=sys.stderr)
@@ -78,42 +85,42 @@ def _banner(tool: str, *arguments: str) -> str:
     return subprocess.run([tool, *arguments], stdout=subprocess.PIPE, check=True, text=True).stdout
 
 
-def _observe_tools(job: Json, report: Json) -> None:
-    """A failure here is the machine's or a layer's, and never the project's."""
-    report["nvcc"] = _banner(job["nvcc"], "--version")
-    report["compiler"] = _banner(job["cxx"], "-dM", "-E", "-x", "c++", os.devnull)
-    report["python"] = "{}.{}.{}".format(*sys.version_info)
-    report["glibc"] = (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2]
-    recorder = [job["cc"], "-shared", "-fPIC", "-O1", os.path.join(HERE, "launches.c"), "-ldl", "-pthread"]
-    subprocess.run([*recorder, "-o", job["recorder"]], check=True)
-    if job["has_torch"]:
-        torch = import_torch()
-        report["torch"], report["torch_cuda"] = str(torch.__version__), torch.version.cuda
+def _observe_tools(job: BuildJob) -> BuildReport:
+    """Nothing of the project has run yet."""
+    report = BuildReport(
+        nvcc=_banner(job.nvcc, "--version"),
+        compiler=_banner(job.cxx, "-dM", "-E", "-x", "c++", os.devnull),
+        python="{}.{}.{}".format(*sys.version_info),
+        glibc=(os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2],
+    )
+    recorder = [job.cc, "-shared", "-fPIC", "-O1", os.path.join(HERE, "launches.c"), "-ldl", "-pthread"]
+    subprocess.run([*recorder, "-o", job.recorder], check=True)
+    if not job.has_torch:
+        return report
+    torch = import_torch()
+    return report._replace(torch=str(torch.__version__), torch_cuda=torch.version.cuda)
 
 
-def _supervise(job: Json, report: Json) -> None:
+def _supervise(job: BuildJob, report: BuildReport) -> BuildReport:
     """The build runs in a child, so that its crash is still reported."""
     child = os.fork()
     if child == 0:
-        exit_at_once(0 if _run(job) else 1)
+        sys.argv[:] = ["setup.py"]
+        exit_at_once(0 if _succeeds(job) else 1)
     status = os.waitpid(child, 0)[1]
-    report["succeeded"] = status == 0
-    report["signal"] = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
+    return report._replace(succeeded=status == 0, signal=os.WTERMSIG(status) if os.WIFSIGNALED(status) else None)
 
 
 def main() -> None:
-    job = read_job()
-    report: Json = {}
+    job = read_job(BuildJob)
     try:
-        _observe_tools(job, report)
+        report = _observe_tools(job)
     except Exception as error:
         traceback.print_exc()
-        report["broken_tools"] = f"{type(error).__name__}: {error}"
+        write_report(BuildReport(broken_tools=f"{type(error).__name__}: {error}"))
     else:
-        write_json(job["report"], report)
-        sys.argv[:] = ["setup.py"]
-        _supervise(job, report)
-    write_json(job["report"], report)
+        write_report(report)  # so that a build that is killed still has its versions
+        write_report(_supervise(job, report))
     exit_at_once()
 
 

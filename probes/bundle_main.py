@@ -17,99 +17,118 @@ import time
 import zipfile
 
 from describe_python import describe
-from jobs import Json, read_json, write_json
+from jobs import read_message, write_message
+from messages import (
+    BundledCell,
+    BundleResults,
+    Interpreter,
+    KernelReport,
+    KernelResult,
+    Left,
+    LoadReport,
+    Manifest,
+    Message,
+    Places,
+    decode,
+    encode,
+)
 
 _LOG_TAIL = 64 << 10
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+def _canonical(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()
 
 
-def _mismatch(cell: Json, machine: Json) -> str | None:
-    torch = machine["torch"]
-    if torch and "+" not in torch:
-        torch += "+cu" + (machine["torch_cuda"] or "").replace(".", "")
-    if cell["torch"] and cell["torch"] != torch:
-        return f"it needs torch {cell['torch']}, and this machine has {torch or 'none'}"
-    if cell["python"] and cell["python"] != machine["version"]:
-        return f"it needs Python {cell['python']}, and this is {machine['version']}"
-    absent = set(map(_plain, cell["requires"])) - set(map(_plain, machine["packages"]))
-    return f"it needs the package {min(absent)}" if absent else None
+def _has_torch_of(cell: BundledCell, machine: Interpreter) -> bool:
+    if machine.torch == cell.torch:
+        return True
+    # Some wheels have no +cu label in their version, and say their CUDA apart from it.
+    return (machine.torch, machine.torch_cuda) == (str(cell.torch).partition("+")[0], cell.torch_cuda)
 
 
-def _unpack(bundle: zipfile.ZipFile, files: dict[str, list[str]], folder: str) -> None:
-    for name, (sha256, mode) in files.items():
-        path, content = os.path.normpath(os.path.join(folder, name)), bundle.read(f"files/{sha256}")
+def _mismatch(cell: BundledCell, machine: Interpreter) -> str | None:
+    if cell.torch and not _has_torch_of(cell, machine):
+        return f"it needs torch {cell.torch}, and this machine has {machine.torch or 'none'}"
+    if cell.python and cell.python != machine.version:
+        return f"it needs Python {cell.python}, and this is {machine.version}"
+    if absent := set(map(_canonical, cell.requires)) - set(map(_canonical, machine.packages)):
+        return f"it needs the package {min(absent)}"
+    return None
+
+
+def _unpack(bundle: zipfile.ZipFile, cell: BundledCell, folder: str) -> None:
+    for name, (sha256, mode) in cell.files.items():
+        path = os.path.normpath(os.path.join(folder, name))
+        content = bundle.read(f"files/{sha256}")
         if not path.startswith(folder + os.sep) or hashlib.sha256(content).hexdigest() != sha256:
             raise SystemExit(f"error: the bundle is damaged at {name}")
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as stream:
             stream.write(content)
         os.chmod(path, int(mode, 8))
+    for name in bundle.namelist():
+        if "/" not in name and name.endswith(".py"):
+            bundle.extract(name, os.path.join(folder, "probes"))
 
 
-def _probe(script: str, job: Json, folder: str) -> Json:
-    path, report = os.path.join(folder, "job.json"), os.path.join(folder, script + ".json")
-    write_json(path, {**job, "report": report})
+def _probe(script: str, job: object, kind: type[Message], folder: str) -> Message | None:
+    job_path, report = os.path.join(folder, "job.json"), os.path.join(folder, script + ".json")
+    write_message(job_path, job)
     with open(os.path.join(folder, "log"), "ab") as log:
-        argv = [sys.executable, os.path.join(folder, "probes", script), path]
+        argv = [sys.executable, os.path.join(folder, "probes", script), job_path, report]
         subprocess.call(argv, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-    return read_json(report) if os.path.exists(report) else {}
+    return read_message(kind, report) if os.path.exists(report) else None
 
 
-def _observe(cell: Json, folder: str) -> Json:
-    """A build that does not load on this machine says nothing about its kernels."""
-
+def _observe(cell: BundledCell, folder: str) -> KernelReport:
     def at(name: str) -> str:
         return os.path.normpath(os.path.join(folder, name))
 
-    toolkits = [os.environ.get("CUDA_HOME", "/usr/local/cuda")]
-    folders = [os.path.join(toolkit, name) for toolkit in toolkits for name in ("lib64", "extras/CUPTI/lib64")]
-    places = {"site": at(cell["site"]), "last_folders": [*map(at, cell["last_folders"]), *folders]}
-    loaded = _probe(
-        "load_artifacts.py", {**cell["load"], **places, "cxx_runtime": at("runtime/libstdc++.so.6")}, folder
+    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
+    toolkit_folders = [os.path.join(toolkit, "lib64"), os.path.join(toolkit, "extras/CUPTI/lib64")]
+    load_job = cell.load._replace(
+        site=at(cell.load.site),
+        last_folders=[*map(at, cell.load.last_folders), *toolkit_folders],
+        cxx_runtime=at("runtime/libstdc++.so.6"),
     )
-    errors = (
-        [load["error"] for load in loaded["loads"] if "error" in load]
-        if "loads" in loaded
-        else ["torch does not import"]
-    )
-    if errors:
-        return {"obstacle": f"it does not load on the GPU machine: {errors[0]}"}
-    libraries = {
-        name: path for load in loaded["loads"] for name, path in load["supplied"].items() if "/stubs/" not in path
-    }
-    os.makedirs(at(cell["folder"]), exist_ok=True)
-    places = {
-        "site": at(cell["site"]),
-        "folder": at(cell["folder"]),
-        "recorder": at("launches.so"),
-        "cupti_folders": folders,
-    }
-    job = {**cell["kernels"], **places, "libraries": {**loaded["runtime"], **libraries}}
-    return _probe("run_kernels.py", job, folder) or {"obstacle": "the test runner died on the GPU machine"}
+    loaded = _probe("load_artifacts.py", load_job, LoadReport, folder)
+    if not loaded or loaded.broken_tools:
+        return KernelReport(obstacle="torch does not import on the GPU machine")
+    if any(load.error for load in loaded.loads):
+        return KernelReport(loads=loaded.loads)
+
+    libraries = dict(loaded.runtime)
+    for load in loaded.loads:
+        libraries.update((name, path) for name, path in load.supplied.items() if "/stubs/" not in path)
+    os.makedirs(at(cell.folder), exist_ok=True)
+    places = Places(load_job.site, at(cell.folder), at("launches.so"), libraries, toolkit_folders)
+    report = _probe("run_kernels.py", cell.kernels._replace(places=places), KernelReport, folder)
+    if not report:
+        return KernelReport(obstacle="the test runner died on the GPU machine")
+    return report._replace(loads=loaded.loads)
 
 
-def _verify(bundle: zipfile.ZipFile, cell: Json) -> Json:
+def _verify(bundle: zipfile.ZipFile, cell: BundledCell) -> KernelResult:
     with tempfile.TemporaryDirectory() as scratch:
         folder = os.path.realpath(scratch)
-        _unpack(bundle, cell["files"], folder)
-        for name in bundle.namelist():
-            if "/" not in name and name.endswith(".py"):
-                bundle.extract(name, os.path.join(folder, "probes"))
+        _unpack(bundle, cell, folder)
         report = _observe(cell, folder)
-        with open(os.path.join(folder, "log"), errors="replace") as log:
-            observed = {"report": report, "log": log.read()[-_LOG_TAIL:]}
-    result: Json = json.loads(json.dumps(observed).replace(json.dumps(folder)[1:-1], "/work"))
+        with open(os.path.join(folder, "log"), errors="replace") as stream:
+            log = stream.read()[-_LOG_TAIL:]
     tested_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    return {
-        **result,
-        "id": cell["id"],
-        "fingerprint": cell["fingerprint"],
-        "artifacts": cell["artifacts"],
-        "tested_at": tested_at,
-    }
+    text = json.dumps(encode(KernelResult(cell.id, cell.fingerprint, cell.artifacts, tested_at, report, log)))
+    # Paths read as they would in a cell.
+    return decode(KernelResult, json.loads(text.replace(json.dumps(folder)[1:-1], "/work")))
+
+
+def _summary(report: KernelReport) -> str:
+    if report.checks:
+        return "ran " + ", ".join(check.name for check in report.checks)
+    for load in report.loads:
+        if load.error:
+            return f"{load.path} does not load here: {load.error.text}"
+    return report.obstacle or ("no test ran" if report.gpu else "no GPU")
 
 
 def main() -> None:
@@ -117,23 +136,19 @@ def main() -> None:
     parser.add_argument("--out", default="kernel-results.json", help="default: %(default)s")
     out = parser.parse_args().out
     machine = describe()
+    results: list[KernelResult] = []
+    left: list[Left] = []
     with zipfile.ZipFile(sys.path[0]) as bundle:
-        manifest = json.loads(bundle.read("manifest.json"))
-        results: Json = {"format": manifest["format"], "kernel_results": [], "left": []}
-        write_json(out, results)
-        for cell in manifest["cells"]:
+        manifest = decode(Manifest, json.loads(bundle.read("manifest.json")))
+        write_message(out, BundleResults(manifest.format, results, left))
+        for cell in manifest.cells:
             if reason := _mismatch(cell, machine):
-                results["left"].append({"id": cell["id"], "reason": reason})
-                print(f"{cell['id']}: left, because {reason}", flush=True)
+                left.append(Left(cell.id, reason))
+                print(f"{cell.id}: left, because {reason}", flush=True)
             else:
-                results["kernel_results"].append(_verify(bundle, cell))
-                report = results["kernel_results"][-1]["report"]
-                names = ", ".join(check["name"] for check in report.get("checks", []))
-                print(
-                    f"{cell['id']}: {report['obstacle'] or 'ran ' + names}",
-                    flush=True,
-                )
-            write_json(out, results)
+                results.append(_verify(bundle, cell))
+                print(f"{cell.id}: {_summary(results[-1].report)}", flush=True)
+            write_message(out, BundleResults(manifest.format, results, left))
     print(f"Take {out} back, and run `knowngood merge {os.path.basename(out)}` for the verdicts.")
 
 

@@ -16,23 +16,23 @@ from typing import Any
 
 import gpu
 from compare_values import bits_of, compare, is_tensor, sample_of
-from jobs import Json, import_torch, read_job, write_json
+from jobs import import_torch, read_job, write_report
+from messages import CompareJob, ObservedCheck
 
 _REQUIRED, _OPTIONAL = ("op", "reference", "inputs", "shapes"), ("dtypes", "grad", "rtol", "atol")
 
 
-def _read_checks(path: str) -> dict[str, Json]:
+def _read_checks(path: str) -> dict[str, dict[str, Any]]:
     sys.path.append(os.path.dirname(os.path.abspath(path)))
     checks = runpy.run_path(path, run_name="checks").get("CHECKS")
     if not isinstance(checks, dict) or not checks:
         raise ValueError(f"{path} must define CHECKS, a dict of checks by name")
     for name, check in checks.items():
-        missing, unknown = set(_REQUIRED) - set(check), set(check) - {*_REQUIRED, *_OPTIONAL}
-        if missing or unknown:
-            raise ValueError(
-                f"check {name!r} {'lacks' if missing else 'has the unknown key'} {min(missing or unknown)!r}"
-            )
-    return checks
+        if missing := set(_REQUIRED) - set(check):
+            raise ValueError(f"check {name!r} lacks {min(missing)!r}")
+        if unknown := set(check) - {*_REQUIRED, *_OPTIONAL}:
+            raise ValueError(f"check {name!r} has the unknown key {min(unknown)!r}")
+    return {str(name): check for name, check in checks.items()}
 
 
 def _several(values: Any) -> list[Any]:
@@ -89,52 +89,67 @@ def _evaluate(function: Any, inputs: list[Any], device: str, grad: bool, seed: i
     return named
 
 
-def _run_check(check: Json, job: Json, report: Json) -> None:
-    inputs_digest, outputs_digest, sample = hashlib.sha256(), hashlib.sha256(), b""
-    report.update(cases=0, values=0, largest_error=0.0)
-    for shape, dtype in itertools.product(check["shapes"], check.get("dtypes", [None])):
-        case = f"shape {shape}" + (f", {dtype}" if dtype is not None else "")
-        seed, grad = zlib.crc32(case.encode(), job["seed"]), bool(check.get("grad"))
-        report.update(case=case, step="reference")
+class Comparison:
+    """`seen` is kept up to date, so that an exception lands on its own case."""
+
+    def __init__(self, job: CompareJob) -> None:
+        self.job = job
+        self.seen = ObservedCheck()
+        self._inputs, self._outputs, self._sample = hashlib.sha256(), hashlib.sha256(), b""
+
+    def run(self, check: dict[str, Any]) -> None:
+        self.seen = self.seen._replace(largest_error=0.0)
+        for shape, dtype in itertools.product(check["shapes"], check.get("dtypes", [None])):
+            self._run_case(check, shape, dtype)
+        self.seen = self.seen._replace(
+            finished=True,
+            inputs_sha256=self._inputs.hexdigest(),
+            outputs_sha256=self._outputs.hexdigest(),
+            sample=base64.b64encode(zlib.compress(self._sample)).decode(),
+        )
+
+    def _run_case(self, check: dict[str, Any], shape: object, dtype: object) -> None:
+        case = f"shape {shape}" if dtype is None else f"shape {shape}, {dtype}"
+        seed, grad = zlib.crc32(case.encode(), self.job.seed), bool(check.get("grad"))
+        self.seen = self.seen._replace(case=case, step="reference")
         _seed(seed)
         inputs = _several(check["inputs"](shape, dtype))
         expected = _evaluate(check["reference"], inputs, "cpu", grad, seed)
-        report["step"] = "op"
-        write_json(job["report"], report)  # so that a crash or a hang lands on this case
-        got = _evaluate(check["op"], inputs, job["device"], grad, seed)
+        self.seen = self.seen._replace(step="op")
+        write_report(self.seen)  # so that a crash or a hang lands on this case
+        got = _evaluate(check["op"], inputs, self.job.device, grad, seed)
         if got.keys() != expected.keys():
-            report.setdefault("wrong", f"{case}: the op gives {len(got)} results and the reference {len(expected)}")
-            continue
-        inputs_digest.update(bits_of(inputs))
+            self._note_wrong(f"the op gives {len(got)} results and the reference {len(expected)}")
+            return
+        self._inputs.update(bits_of(inputs))
         for name, value in got.items():
             difference = compare(value, expected[name], check)
-            report["values"] += difference.compared
-            report["largest_error"] = max(report["largest_error"], difference.largest)
+            largest = max(self.seen.largest_error or 0.0, difference.largest)
+            self.seen = self.seen._replace(values=self.seen.values + difference.compared, largest_error=largest)
             if difference.problem:
-                report.setdefault("wrong", f"{case}: {name}: {difference.problem}")
-            outputs_digest.update(bits_of(value))
-            sample += sample_of(value)
-        report["cases"] += 1
-    report.update(inputs_sha256=inputs_digest.hexdigest(), outputs_sha256=outputs_digest.hexdigest(), finished=True)
-    report["sample"] = base64.b64encode(zlib.compress(sample)).decode()
+                self._note_wrong(f"{name}: {difference.problem}")
+            self._outputs.update(bits_of(value))
+            self._sample += sample_of(value)
+        self.seen = self.seen._replace(cases=self.seen.cases + 1)
+
+    def _note_wrong(self, problem: str) -> None:
+        self.seen = self.seen._replace(wrong=self.seen.wrong or f"{self.seen.case}: {problem}")
 
 
-def main() -> None:
-    job = read_job()
-    report: Json = {}
+def observe(job: CompareJob) -> ObservedCheck:
+    comparison = Comparison(job)
     try:
-        if job["has_torch"]:
+        if job.has_torch:
             import_torch()
-        checks = _read_checks(job["file"])
-        if job["check"] is None:
-            report["checks"] = list(map(str, checks))
-        else:
-            _run_check({str(name): check for name, check in checks.items()}[job["check"]], job, report)
+        checks = _read_checks(job.file)
+        if job.check is None:
+            return ObservedCheck(listed=list(checks))
+        comparison.run(checks[job.check])
     except Exception as error:
         traceback.print_exc()
-        report["error"] = f"{type(error).__name__}: {error}"
-    write_json(job["report"], report)
+        return comparison.seen._replace(error=f"{type(error).__name__}: {error}")
+    return comparison.seen
 
 
 if __name__ == "__main__":
-    main()
+    write_report(observe(read_job(CompareJob)))

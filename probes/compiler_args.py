@@ -5,49 +5,16 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from typing import Mapping
 
 _SOURCE = re.compile(r"\.(c|cc|cp|cpp|cxx|c\+\+|C|cu)$")
-_TAKES_VALUE = frozenset(
-    [
-        "-o",
-        "--output-file",
-        "-I",
-        "-D",
-        "-U",
-        "-isystem",
-        "-iquote",
-        "-idirafter",
-        "-include",
-        "-imacros",
-        "-MF",
-        "-MT",
-        "-MQ",
-        "-x",
-        "-L",
-        "-l",
-        "-Xcompiler",
-        "-Xlinker",
-        "--compiler-options",
-        "-ccbin",
-        "--compiler-bindir",
-        "-gencode",
-        "--generate-code",
-        "-arch",
-        "-code",
-        "--dependency-output",
-        "-Xptxas",
-        "-Xcudafe",
-        "-Xfatbin",
-        "--pre-include",
-        "-B",
-        "--sysroot",
-        "-isysroot",
-        "-target",
-        "-Xclang",
-        "-Xassembler",
-        "-Xpreprocessor",
-    ]
-)
+_TAKES_VALUE = frozenset({
+    "-o", "--output-file", "-MF", "-MT", "-MQ", "--dependency-output",
+    "-I", "-D", "-U", "-isystem", "-iquote", "-idirafter", "-include", "-imacros", "--pre-include",
+    "-x", "-L", "-l", "-B", "--sysroot", "-isysroot", "-target", "-ccbin", "--compiler-bindir",
+    "-gencode", "--generate-code", "-arch", "-code", "--compiler-options",
+    "-Xcompiler", "-Xlinker", "-Xptxas", "-Xcudafe", "-Xfatbin", "-Xclang", "-Xassembler", "-Xpreprocessor",
+})  # fmt: skip
 _ARCH_FLAGS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
 _DEPENDENCY_SWITCHES = ("-MD", "-MMD", "-MP", "--generate-dependencies-with-compile")
 _DEPENDENCY_OPTIONS = ("-MF", "-MT", "-MQ", "--dependency-output")
@@ -92,9 +59,11 @@ def compiles_only(arguments: list[str]) -> bool:
 
 def dependency_file(arguments: list[str], output: str) -> str | None:
     named = split_off(arguments, "-MF", "--dependency-output")[1]
-    if named or not any(word in _DEPENDENCY_SWITCHES for word in arguments):
-        return named[-1] if named else None
-    return os.path.splitext(output)[0] + ".d"
+    if named:
+        return named[-1]
+    if any(word in _DEPENDENCY_SWITCHES for word in arguments):
+        return os.path.splitext(output)[0] + ".d"
+    return None
 
 
 def without_outputs(arguments: list[str]) -> list[str]:
@@ -108,7 +77,7 @@ def without_preprocessor_flags(arguments: list[str]) -> list[str]:
     return [word for word in kept if not word.startswith(("-I", "-D", "-U", "-isystem"))]
 
 
-def replace_flags(arguments: list[str], replacements: dict[str, str]) -> tuple[list[str], list[str]]:
+def replace_flags(arguments: list[str], replacements: Mapping[str, str]) -> tuple[list[str], list[str]]:
     """The new arguments, and a description of each change."""
     changes = [f"{old} replaced by {new or 'nothing'}" for old, new in replacements.items() if old in arguments]
     replaced = (shlex.split(replacements[word]) if word in replacements else [word] for word in arguments)

@@ -7,10 +7,11 @@ import os
 import re
 import sys
 from importlib import util
-from typing import Any
+
+from messages import Interpreter, encode
 
 
-def describe() -> dict[str, Any]:
+def describe() -> Interpreter:
     spec = util.find_spec("torch")
     folder = os.path.dirname(spec.origin) if spec and spec.origin else None
     fields: dict[str, str] = {}
@@ -23,17 +24,10 @@ def describe() -> dict[str, Any]:
     for entry in (name for path in site for name in sorted(os.listdir(path))):
         if named := re.fullmatch(r"([^-]+)-([^-]+)(-py[\d.]+)?\.(dist|egg)-info", entry):
             packages.setdefault(named[1], named[2])
-    return {
-        "executable": sys.executable,
-        "version": "{}.{}".format(*sys.version_info),
-        "site": site,
-        "packages": packages,
-        "torch": fields.get("__version__"),
-        "torch_cuda": fields.get("cuda"),
-        "torch_folder": folder,
-    }
+    version = "{}.{}".format(*sys.version_info)
+    return Interpreter(sys.executable, version, site, packages, fields.get("__version__"), fields.get("cuda"), folder)
 
 
 if __name__ == "__main__":
     del sys.path[0]  # this script's folder
-    print(json.dumps(describe()))
+    print(json.dumps(encode(describe())))

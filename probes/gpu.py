@@ -6,7 +6,7 @@ import ctypes
 import json
 import re
 
-from jobs import Json
+from messages import Device, encode
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
@@ -23,7 +23,7 @@ def _driver_version() -> str:
     return found[1] if found else "unknown"
 
 
-def describe() -> Json | None:
+def describe() -> Device | None:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -36,12 +36,12 @@ def describe() -> Json | None:
     driver.cuDriverGetVersion(ctypes.byref(cuda))
     driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
     driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
-    return {
-        "name": name.value.decode(),
-        "capability": f"{major.value}.{minor.value}",
-        "driver": _driver_version(),
-        "cuda": f"{cuda.value // 1000}.{cuda.value % 1000 // 10}",
-    }
+    return Device(
+        name=name.value.decode(),
+        capability=f"{major.value}.{minor.value}",
+        driver=_driver_version(),
+        cuda=f"{cuda.value // 1000}.{cuda.value % 1000 // 10}",
+    )
 
 
 def synchronize() -> None:
@@ -56,4 +56,4 @@ def synchronize() -> None:
 
 
 if __name__ == "__main__":
-    print(json.dumps(describe()))
+    print(json.dumps(encode(describe())))

@@ -7,27 +7,36 @@ import json
 import os
 import signal
 import sys
-from typing import Any, Dict, NoReturn
+from typing import Any, NoReturn
 
-Json = Dict[str, Any]
+from messages import Message, decode, encode
+
+# Taken now: a build replaces sys.argv with its own.
+_ARGUMENTS = sys.argv[1:]
 
 
-def read_json(path: str) -> Json:
+def read_message(kind: type[Message], path: str) -> Message:
     with open(path, encoding="utf-8") as stream:
-        content: Json = json.load(stream)
-    return content
+        return decode(kind, json.load(stream))
 
 
-def read_job() -> Json:
-    """Also takes the probes' folder off the import path, where it could shadow a project's modules."""
-    del sys.path[0]
-    return read_json(sys.argv[1])
-
-
-def write_json(path: str, content: Json) -> None:
+def write_message(path: str, message: object) -> None:
     with open(path + ".partial", "w", encoding="utf-8") as stream:
-        json.dump(content, stream)
+        json.dump(encode(message), stream)
     os.replace(path + ".partial", path)
+
+
+def read_job(kind: type[Message]) -> Message:
+    """Also takes the probes off the import path, where they could shadow a project's modules."""
+    folder = sys.path.pop(0)
+    for name, module in list(sys.modules.items()):
+        if name != "__main__" and os.path.dirname(getattr(module, "__file__", None) or "") == folder:
+            del sys.modules[name]
+    return read_message(kind, _ARGUMENTS[0])
+
+
+def write_report(report: object) -> None:
+    write_message(_ARGUMENTS[1], report)
 
 
 def import_torch() -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import functools
 import importlib
 import importlib.util
 import os
@@ -16,10 +17,12 @@ import tempfile
 import traceback
 from typing import Any, Callable
 
-from jobs import Json, exit_at_once, import_torch, read_job, read_json, signal_name, write_json
+from jobs import exit_at_once, import_torch, read_job, read_message, signal_name, write_message, write_report
+from messages import Failure, Load, Loadable, LoadJob, LoadReport
 
 _NOT_FOUND = re.compile(r"([\w.+-]+\.so[\w.]*)(?:: cannot open shared object file| => not found)")
-_NO_GPU = re.compile(r"no NVIDIA driver|No CUDA GPUs|0 active drivers|driver version is insufficient|stub library")
+_LOADER_PROBLEM = re.compile("not found|undefined symbol|error while")
+_CXX_RUNTIME = "libstdc++.so.6"
 _DRIVER_STUBS = {"libcuda.so.1": "libcuda.so", "libnvidia-ml.so.1": "libnvidia-ml.so"}
 
 
@@ -29,135 +32,148 @@ def _mapped_files() -> list[str]:
         return list(dict.fromkeys(path for path in paths if path.startswith("/")))
 
 
-def _in_child(action: Callable[[], Json], timeout: int) -> Json:
+def _failure(error: BaseException) -> Failure:
+    """For the exception that is being handled, whose traceback goes to the log."""
+    traceback.print_exc()
+    text = "".join(traceback.format_exception_only(type(error), error)).strip()
+    return Failure(text, missing_module=error.name if isinstance(error, ModuleNotFoundError) else None)
+
+
+def _in_child(action: Callable[[Load], Load], blank: Load, timeout: int) -> Load:
     with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "outcome.json")
+        path = os.path.join(folder, "load.json")
         sys.stdout.flush()
         child = os.fork()
         if child == 0:
             signal.alarm(timeout)
             try:
-                outcome = action()
+                load = action(blank)
             except BaseException as error:
-                traceback.print_exc()
-                outcome = {"error": "".join(traceback.format_exception_only(type(error), error)).strip()}
-            write_json(path, outcome)
+                load = blank._replace(error=_failure(error))
+            write_message(path, load)
             exit_at_once()
         status = os.waitpid(child, 0)[1]
         if os.WIFSIGNALED(status):
-            return {"error": f"the process died of {signal_name(os.WTERMSIG(status))}", "signal": os.WTERMSIG(status)}
-        return read_json(path) if os.path.exists(path) else {"error": "the process exited while it was loading"}
+            number = os.WTERMSIG(status)
+            return blank._replace(error=Failure(f"the process died of {signal_name(number)}", number))
+        if not os.path.exists(path):
+            return blank._replace(error=Failure("the process exited while it was loading"))
+        return read_message(Load, path)
 
 
-def _import_package(name: str, job: Json) -> str | None:
-    """Returns why the package can't be imported in a cell, where that is no fault of the project's."""
+def _import_package(name: str, load: Load) -> Load:
     try:
         importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        own = [*job["packages"], *(artifact["module"] for artifact in job["artifacts"])]
-        if not error.name or error.name.partition(".")[0] in {*own, "torch"} | set(job["source_modules"]):
-            raise
-        return f"`import {name}` needs {error.name}, which is not in `build.requires`, so it was not tried"
     except Exception as error:
-        if not _NO_GPU.search(str(error)):
-            raise
-        return f"`import {name}` needs a GPU, so it was not tried"
-    return None
+        return load._replace(package=name, package_error=_failure(error))
+    return load
 
 
-def _load_module(path: str, name: str, job: Json) -> str | None:
+def _load_module(path: str, name: str, load: Load) -> Load:
+    """Through its package where that imports, and else by its path."""
     parent = name.rpartition(".")[0]
-    note = _import_package(parent, job) if parent else None
-    if not parent:
+    if parent:
+        load = _import_package(parent, load)
+    else:
         sys.path.insert(0, os.path.dirname(path))
-    if not note:
-        importlib.import_module(name)
-    # Also where the import found a namesake of the library instead.
-    if os.path.realpath(path) not in _mapped_files():
-        spec: Any = importlib.util.spec_from_file_location(name, path)
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
-    return note
+    try:
+        if not load.package_error:
+            importlib.import_module(name)
+        # Also where the import found a namesake of the library instead.
+        if os.path.realpath(path) not in _mapped_files():
+            spec: Any = importlib.util.spec_from_file_location(name, path)
+            spec.loader.exec_module(importlib.util.module_from_spec(spec))
+    except Exception as error:
+        return load._replace(error=_failure(error))
+    return load
 
 
-def _load(artifact: Json, job: Json, preloads: list[str], after_package: bool) -> Json:
-    for library in preloads:
+def _load(target: Loadable, job: LoadJob, first_import: str | None, load: Load) -> Load:
+    # A library that was supplied later is needed by one that was supplied earlier.
+    for library in reversed(list(load.supplied.values())):
         ctypes.CDLL(library)
-    path, package, note = os.path.join(job["site"], artifact["path"]), artifact["path"].partition("/")[0], None
-    if after_package:
-        _import_package(package, job)
-    if artifact["kind"] == "package":
-        return {"note": _import_package(artifact["path"], job)}
-    if artifact["kind"] == "module":
-        note = _load_module(path, artifact["module"], job)
-    elif job["has_torch"]:
+    if first_import:
+        _import_package(first_import, load)
+    if target.kind == "package":
+        return _import_package(target.path, load)
+    path = os.path.join(job.site, target.path)
+    if target.kind == "module":
+        load = _load_module(path, target.module, load)
+    elif job.has_torch:
         sys.modules["torch"].ops.load_library(path)
     else:
         ctypes.CDLL(path)
-    if os.path.realpath(path) not in _mapped_files():
-        raise ImportError(f"{artifact['path']} was not loaded from the installed copy")
-    return {"note": note}
+    if not load.error and os.path.realpath(path) not in _mapped_files():
+        raise ImportError(f"{target.path} was not loaded from the installed copy")
+    return load
 
 
-def _trace_executable(path: str, job: Json, libraries: dict[str, str]) -> Json:
+def _trace_executable(job: LoadJob, runtime: dict[str, str], load: Load) -> Load:
     """Bind every symbol, as `ldd -r` does, without running the program."""
     with tempfile.TemporaryDirectory() as folder:
-        for soname, library in libraries.items():
+        for soname, library in {**runtime, **load.supplied}.items():
             os.symlink(library, os.path.join(folder, soname))
         env = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1", "LD_LIBRARY_PATH": folder}
-        done = subprocess.run([job["loader"], path], env=env, capture_output=True, text=True, errors="replace")
+        argv = [job.loader, os.path.join(job.site, load.path)]
+        done = subprocess.run(argv, env=env, capture_output=True, text=True, errors="replace")
     output = done.stdout + done.stderr
     print(output)
-    problems = [
-        line.strip() for line in output.splitlines() if re.search("not found|undefined symbol|error while", line)
-    ]
-    return {"error": "\n".join(problems)} if problems else {}
+    problems = [line.strip() for line in output.splitlines() if _LOADER_PROBLEM.search(line)]
+    return load._replace(error=Failure("\n".join(problems))) if problems else load
 
 
-def _searched_last(soname: str, job: Json) -> str | None:
-    paths = [os.path.join(folder, soname) for folder in job["last_folders"]]
-    if soname in _DRIVER_STUBS:
-        paths = [os.path.join(folder, "stubs", _DRIVER_STUBS[soname]) for folder in job["last_folders"]]
-    return next(filter(os.path.isfile, paths), None)
+def _searched_last(soname: str, job: LoadJob) -> str | None:
+    name = os.path.join("stubs", _DRIVER_STUBS[soname]) if soname in _DRIVER_STUBS else soname
+    return next(filter(os.path.isfile, (os.path.join(folder, name) for folder in job.last_folders)), None)
 
 
-def _observe(artifact: Json, job: Json, runtime: dict[str, str]) -> Json:
+def _libraries_to_supply(load: Load, job: LoadJob) -> dict[str, str]:
+    said = "\n".join(failure.text for failure in (load.package_error, load.error) if failure)
+    wanted = [name for name in _NOT_FOUND.findall(said) if name not in load.supplied]
+    return {name: path for name in wanted if (path := _searched_last(name, job))}
+
+
+def _observe(target: Loadable, job: LoadJob, runtime: dict[str, str]) -> Load:
     """A library that the ordinary search does not find is supplied, and the load tried again."""
     supplied: dict[str, str] = {}
 
-    def attempt(after_package: bool = False) -> Json:
-        if artifact["kind"] == "executable":
-            return _trace_executable(os.path.join(job["site"], artifact["path"]), job, {**runtime, **supplied})
-        return _in_child(lambda: _load(artifact, job, list(supplied.values())[::-1], after_package), job["timeout"])
+    def attempt(first_import: str | None = None) -> Load:
+        blank = Load(target.path, target.kind, supplied=dict(supplied))
+        if target.kind == "executable":
+            return _trace_executable(job, runtime, blank)
+        return _in_child(functools.partial(_load, target, job, first_import), blank, job.timeout)
 
-    print(f"--- loading {artifact['path']}")
-    while True:
-        outcome = attempt()
-        names = [name for name in _NOT_FOUND.findall(outcome.get("error", "")) if name not in supplied]
-        found = {name: path for name in names if (path := _searched_last(name, job))}
-        if not found:
-            break
-        supplied.update(found)
-    if "error" in outcome and artifact["kind"] == "library" and artifact["path"].partition("/")[0] in job["packages"]:
-        second = attempt(after_package=True)  # its package may load what it needs first
-        outcome = outcome if "error" in second else second
-    return {**outcome, "path": artifact["path"], "kind": artifact["kind"], "supplied": supplied}
+    print(f"--- loading {target.path}")
+    load = attempt()
+    while more := _libraries_to_supply(load, job):
+        supplied.update(more)
+        load = attempt()
+    package = target.path.partition("/")[0]
+    if load.error and target.kind == "library" and Loadable(package, "package") in job.targets:
+        second = attempt(first_import=package)  # its package may load what it needs first
+        return load if second.error else second
+    return load
+
+
+def _newest_glibcxx(path: str) -> int:
+    with open(path, "rb") as stream:
+        return max(map(int, re.findall(rb"GLIBCXX_3\.4\.(\d+)", stream.read(8 << 20))), default=0)
 
 
 def _newer_runtime(offered: str | None) -> dict[str, str]:
     """The compiler's libstdc++, where it is newer than the one that the loader would find."""
+    if not offered or not os.path.isfile(offered):
+        return {}
 
-    def newest_version(path: str) -> int:
-        with open(path, "rb") as stream:
-            return max(map(int, re.findall(rb"GLIBCXX_3\.4\.(\d+)", stream.read(8 << 20))), default=0)
-
-    def find_usual() -> Json:
+    def find_usual(load: Load) -> Load:
         with contextlib.suppress(OSError):
-            ctypes.CDLL("libstdc++.so.6")
-        return {"version": max((newest_version(path) for path in _mapped_files() if "libstdc++" in path), default=0)}
+            ctypes.CDLL(_CXX_RUNTIME)
+        return load._replace(path=next((path for path in _mapped_files() if "libstdc++" in path), ""))
 
-    if offered and os.path.isfile(offered) and newest_version(offered) > _in_child(find_usual, 60)["version"]:
-        return {"libstdc++.so.6": offered}
-    return {}
+    usual = _in_child(find_usual, Load("", "library"), 60).path
+    if usual and _newest_glibcxx(usual) >= _newest_glibcxx(offered):
+        return {}
+    return {_CXX_RUNTIME: offered}
 
 
 def _always_bind_now() -> None:
@@ -167,29 +183,22 @@ def _always_bind_now() -> None:
     sys.setdlopenflags(sys.getdlopenflags())
 
 
-def main() -> None:
-    job = read_job()
-    faulthandler.enable()
-    runtime = _newer_runtime(job["cxx_runtime"])
-    report: Json = {"runtime": runtime}
+def observe(job: LoadJob) -> LoadReport:
+    runtime = _newer_runtime(job.cxx_runtime)
     try:
         for library in runtime.values():
             ctypes.CDLL(library)
-        if job["has_torch"]:
-            torch = import_torch()
-            report["torch"], report["cxx11_abi"] = str(torch.__version__), bool(torch._C._GLIBCXX_USE_CXX11_ABI)
+        if job.has_torch:
+            import_torch()
     except Exception as error:
-        traceback.print_exc()
-        report["broken_tools"] = f"{type(error).__name__}: {error}"
-    else:
-        report["loaded"] = [path for path in _mapped_files() if ".so" in os.path.basename(path)]
-        _always_bind_now()
-        sys.path.insert(0, job["site"])
-        packages = [{"path": name, "kind": "package"} for name in job["packages"]]
-        report["loads"] = [_observe(artifact, job, runtime) for artifact in [*job["artifacts"], *packages]]
-    write_json(job["report"], report)
-    exit_at_once()
+        return LoadReport(broken_tools=_failure(error).text)
+    loaded = [path for path in _mapped_files() if ".so" in os.path.basename(path)]
+    _always_bind_now()
+    sys.path.insert(0, job.site)
+    return LoadReport(None, runtime, loaded, [_observe(target, job, runtime) for target in job.targets])
 
 
 if __name__ == "__main__":
-    main()
+    faulthandler.enable()
+    write_report(observe(read_job(LoadJob)))
+    exit_at_once()

@@ -12,6 +12,7 @@ import re
 import shlex
 import subprocess
 import tempfile
+from typing import Mapping
 
 import compiler_args
 
@@ -30,10 +31,10 @@ _UNSHAREABLE = re.compile(
 
 
 class Inputs:
-    def __init__(self, identity: str, aliases: list[list[str]]) -> None:
+    def __init__(self, identity: str, aliases: Mapping[str, str]) -> None:
         self.headers: set[str] = set()
         self.shareable = True
-        self._aliases = [(os.fsencode(path), name.encode()) for path, name in aliases]
+        self._aliases = [(os.fsencode(path), name.encode()) for path, name in aliases.items()]
         self._digest = hashlib.sha256(identity.encode())
 
     @property

@@ -19,7 +19,8 @@ import time
 import compiler_args
 import object_key
 import slots
-from jobs import Json, read_json, write_json
+from jobs import read_message, write_message
+from messages import CompilationRecord, ShimSettings
 
 _KILLED = re.compile(
     rb"Killed signal|died due to signal 9|: Killed|^Killed|[Oo]ut of memory|Cannot allocate memory", re.M
@@ -37,31 +38,28 @@ def _include_roots(headers: set[str], library: str) -> list[str]:
 
 
 class Compilation:
-    def __init__(self, settings: Json, tool: str, arguments: list[str]) -> None:
-        self.settings, self.tool, self.program = settings, tool, settings[tool]
-        arguments, self.workarounds = compiler_args.replace_flags(arguments, settings["replace_flags"])
+    def __init__(self, settings: ShimSettings, tool: str, arguments: list[str]) -> None:
+        self.settings, self.tool, self.program = settings, tool, settings.programs[tool]
+        arguments, self.workarounds = compiler_args.replace_flags(arguments, settings.replace_flags)
         if tool == "nvcc":
-            arguments = [
-                "-ccbin",
-                settings["cxx"],
-                *compiler_args.split_off(arguments, "-ccbin", "--compiler-bindir")[0],
-            ]
-            if settings["narrow_to"]:
-                arguments, narrowed = compiler_args.narrow_gencode(arguments, settings["narrow_to"])
+            arguments = compiler_args.split_off(arguments, "-ccbin", "--compiler-bindir")[0]
+            arguments = ["-ccbin", settings.programs["cxx"], *arguments]
+            if settings.narrow_to:
+                arguments, narrowed = compiler_args.narrow_gencode(arguments, settings.narrow_to)
                 self.workarounds += narrowed
         self.arguments = arguments
         self.sources, self.outputs = compiler_args.sources_in(arguments), compiler_args.outputs_of(arguments)
-        self.inputs = object_key.Inputs(settings["identity"][tool], settings["aliases"])
+        self.inputs = object_key.Inputs(settings.identities[tool], settings.aliases)
         self.shared = self.killed = False
         self.cpu_seconds = 0.0
 
     def run(self) -> int:
-        with slots.one_slot(self.settings["slots"]):
+        with slots.one_slot(self.settings.slots):
             read = object_key.read_nvcc_compilation if self.tool == "nvcc" else object_key.read_host_compilation
             read(self.inputs, self.program, self.arguments)
         one_object = len(self.sources) == 1 and compiler_args.compiles_only(self.arguments)
-        if self.settings["objects"] and one_object and self.inputs.shareable:
-            return self._compile_once(os.path.join(self.settings["objects"], self.inputs.key), self.outputs[0])
+        if self.settings.objects and one_object and self.inputs.shareable:
+            return self._compile_once(os.path.join(self.settings.objects, self.inputs.key), self.outputs[0])
         return self._compile()
 
     def _attempt(self) -> int:
@@ -73,11 +71,11 @@ class Compilation:
         return done.returncode if done.returncode >= 0 else 128 - done.returncode
 
     def _compile(self) -> int:
-        with slots.one_slot(self.settings["slots"]):
+        with slots.one_slot(self.settings.slots):
             status = self._attempt()
         if self.killed:
             print(f"knowngood: making {self.outputs[0]} again, with no other compiler running", file=sys.stderr)
-            with slots.all_slots(self.settings["slots"]):
+            with slots.all_slots(self.settings.slots):
                 status = self._attempt()
         sys.stderr.buffer.write(self.errors)
         return status
@@ -110,31 +108,31 @@ class Compilation:
                 stream.write(names[0] + ": " + " \\\n ".join(names[1:]) + "\n")
 
     def record(self, status: int) -> None:
-        name = os.path.join(self.settings["records"], f"{time.time_ns()}-{os.getpid()}")
+        name = os.path.join(self.settings.records, f"{time.time_ns()}-{os.getpid()}")
         for number, output in enumerate(filter(os.path.isfile, self.outputs if status == 0 else [])):
             try:  # build systems delete their objects
                 os.link(output, f"{name}.{number}.o")
             except OSError:
                 shutil.copyfile(output, f"{name}.{number}.o")
-        project = os.path.realpath(self.settings["source"]) + "/"
+        project = os.path.realpath(self.settings.source) + "/"
         files = (os.path.abspath(header) for header in self.inputs.headers if not header.startswith("<"))
-        record = {
-            "tool": self.tool,
-            "sources": [os.path.relpath(os.path.realpath(source), project) for source in self.sources],
-            "project_files": sorted({path[len(project) :] for path in files if path.startswith(project)}),
-            "status": status,
-            "shared": self.shared,
-            "killed": self.killed,
-            "cpu_seconds": self.cpu_seconds,
-            "workarounds": self.workarounds,
-            "cutlass_roots": _include_roots(self.inputs.headers, "cutlass"),
-            "torch_roots": _include_roots(self.inputs.headers, "torch"),
-        }
-        write_json(name + ".json", record)
+        record = CompilationRecord(
+            tool=self.tool,
+            sources=[os.path.relpath(os.path.realpath(source), project) for source in self.sources],
+            project_files=sorted({path[len(project) :] for path in files if path.startswith(project)}),
+            status=status,
+            shared=self.shared,
+            killed=self.killed,
+            cpu_seconds=self.cpu_seconds,
+            workarounds=self.workarounds,
+            cutlass_roots=_include_roots(self.inputs.headers, "cutlass"),
+            torch_roots=_include_roots(self.inputs.headers, "torch"),
+        )
+        write_message(name + ".json", record)
 
 
 def main() -> int:
-    compilation = Compilation(read_json(sys.argv[1]), sys.argv[2], sys.argv[3:])
+    compilation = Compilation(read_message(ShimSettings, sys.argv[1]), sys.argv[2], sys.argv[3:])
     # With link-time optimization, kernels first come into being in the link.
     makes_code = compilation.sources or any(re.search(r"^-+dlto$|=lto_\d", word) for word in compilation.arguments)
     if not makes_code or _ONLY_ASKS.intersection(compilation.arguments):

@@ -11,7 +11,7 @@ from support.skipping import skip_unless_ci
 
 from knowngood.errors import UnavailableError
 from knowngood.fetch import containers
-from knowngood.layers.cache import locked
+from knowngood.files import cache_lock
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -62,7 +62,7 @@ def git(request):
 def cuda_11_image(docker_client):
     if not debian_cuda.is_possible():
         skip_unless_ci("nvcc 11.8 comes from Debian bookworm's packages, and this is another system")
-    with locked("test-image"):
+    with cache_lock("test-image"):
         debian_cuda.make_image("knowngood-test/cuda")
     return f"knowngood-test/cuda:{debian_cuda.TAG}"
 

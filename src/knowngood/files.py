@@ -1,4 +1,4 @@
-"""Reading, writing and hashing files safely."""
+"""The one way to write, lock, hash and decode files."""
 
 import codecs
 import contextlib
@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from knowngood.errors import FormatError
+from knowngood.messages import Message, decode, encode
 from knowngood.model import FORMAT
 
 Document = TypeVar("Document", bound=BaseModel)
@@ -27,15 +28,43 @@ def cache_root() -> Path:
     return (Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("knowngood")).resolve()
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Readers see the old file or the new one, and a file that is hard-linked elsewhere stays as it was."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives the file to write. Readers see the old file or the new, and a hard link to the old stays as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextlib.contextmanager
+def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[bool]:
+    """Hold the lock at a path, and say whether it was had. The kernel frees it when a process dies."""
+    import fcntl  # Windows lacks it, and the commands that only read work there
+
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as handle:
+        try:
+            fcntl.flock(handle, mode if wait else mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            held = False
+        else:
+            held = True
+        yield held
+
+
+def cache_lock(name: str, shared: bool = False, wait: bool = True) -> contextlib.AbstractContextManager[bool]:
+    """A lock that every run of this cache knows by its name."""
+    return locked(cache_root() / "locks" / name, shared, wait)
 
 
 def write_script(path: Path, text: str) -> None:
@@ -97,8 +126,7 @@ def decode_text(content: bytes) -> str:
         return content.decode("cp1252", errors="replace")
 
 
-def parse_document(model: type[Document], data: Any, origin: object) -> Document:
-    """Validate a stored document, refusing one from a newer release."""
+def require_known_format(data: Any, origin: object) -> None:
     found = data.get("format") if isinstance(data, dict) else None
     if not isinstance(found, int):
         raise FormatError(f"{origin} is not a file that knowngood wrote: it has no format number")
@@ -107,6 +135,10 @@ def parse_document(model: type[Document], data: Any, origin: object) -> Document
             f"{origin} has format {found}, and this knowngood reads up to {FORMAT}; the file was left untouched",
             "upgrade knowngood",
         )
+
+
+def parse_document(model: type[Document], data: Any, origin: object) -> Document:
+    require_known_format(data, origin)
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -115,9 +147,30 @@ def parse_document(model: type[Document], data: Any, origin: object) -> Document
         raise FormatError(f"{origin} is damaged, or holds something else: {where}: {first['msg']}") from None
 
 
-def parse_json_document(model: type[Document], content: bytes, origin: object) -> Document:
+def parse_json(content: bytes, origin: object) -> Any:
     try:
-        data = json.loads(decode_text(content))
+        return json.loads(decode_text(content))
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{origin} is not valid JSON: {error}") from None
-    return parse_document(model, data, origin)
+
+
+def parse_json_document(model: type[Document], content: bytes, origin: object) -> Document:
+    return parse_document(model, parse_json(content, origin), origin)
+
+
+def passes_a_link(path: Path) -> bool:
+    return Path(os.path.realpath(path)) != path
+
+
+def read_message(kind: type[Message], path: Path) -> Message | None:
+    """What a probe wrote. None for anything else, since a build can write there too."""
+    if passes_a_link(path) or not path.is_file():
+        return None
+    try:
+        return decode(kind, json.loads(path.read_bytes()))
+    except (ValueError, RecursionError):
+        return None
+
+
+def write_message(path: Path, message: object) -> None:
+    write_atomically(path, json.dumps(encode(message)))

@@ -1,31 +1,19 @@
-"""Cells, findings and results: frozen, defined once, no I/O."""
+"""Cells, findings and results: frozen, and defined once."""
 
 import hashlib
 import re
-from collections.abc import Mapping
-from enum import StrEnum
-from typing import Literal
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from knowngood.causes import Blame, Cause
+from knowngood.verdicts import Verdict
+from knowngood.versions import TorchVersion
+
 FORMAT = 1
 
-Cause = Literal[
-    "own-symbol-missing", "own-symbol-misnamed", "missing-instantiation", "extern-c-mismatch", "library-not-linked",
-    "device-link-missing", "module-init-mismatch",
-    "torch-version-skew", "cxx11-abi", "torch-not-imported", "torch-cpu-build", "cuda-runtime-too-old",
-    "cuda-library-skew", "missing-library", "libstdcxx-too-old", "glibc-too-old", "python-abi", "numpy-abi",
-    "operator-missing",
-    "host-compiler-too-new", "host-compiler-too-old", "nvcc-host-bug", "cxx-standard-too-low", "unsupported-arch",
-    "toolkit-torch-mismatch", "removed-api", "cutlass-missing", "cutlass-cuda-skew", "toolkit-not-found",
-    "arch-list-unset", "build-isolation", "no-device-code", "source-missing", "artifact-missing", "compile-error",
-    "no-kernel-image", "unsupported-ptx", "driver-too-old", "import-error", "wrong-result", "kernel-crash",
-    "kernel-hang", "test-failed", "no-kernel-ran",
-    "out-of-memory", "timeout", "unavailable",
-    "unknown",
-]  # fmt: skip
-MACHINE_CAUSES: frozenset[Cause] = frozenset({"out-of-memory", "timeout", "unavailable"})
-Blame = Literal["source", "combination", "machine", "unknown"]
 StageName = Literal["build", "symbols", "import", "kernels"]
 STAGES: tuple[StageName, ...] = ("build", "symbols", "import", "kernels")
 Status = Literal["passed", "failed", "not-run"]
@@ -44,29 +32,18 @@ SYSTEM = "system"
 PINNED = "pinned"
 
 
-class Verdict(StrEnum):
-    VERIFIED = "verified"
-    LOADS = "loads"
-    BUILD_FAILED = "build-failed"
-    UNRESOLVED = "unresolved"
-    IMPORT_FAILED = "import-failed"
-    KERNEL_FAILED = "kernel-failed"
-    UNSUPPORTED = "unsupported"
-    ERROR = "error"
-
-
-GOOD = frozenset({Verdict.VERIFIED, Verdict.LOADS})
-FAILED = frozenset({Verdict.BUILD_FAILED, Verdict.UNRESOLVED, Verdict.IMPORT_FAILED, Verdict.KERNEL_FAILED})
-
-
 class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    # A field that only a newer release knows is kept, so that writing the file again loses nothing.
+    model_config = ConfigDict(frozen=True, defer_build=True, extra="allow")
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
 
 
 class Finding(Frozen):
     """One explained problem."""
 
-    cause: Cause
+    cause: str  # a `Cause`, or one of a newer release
     message: str
     evidence: str
     fix: str
@@ -75,6 +52,12 @@ class Finding(Frozen):
     demangled: str | None = None
     candidates: list[str] = []
     exported_by: list[str] = []
+
+    @classmethod
+    def of(cls, cause: Cause, message: str, evidence: str = "", fix: str = "", blame: Blame | None = None) -> Self:
+        """What is left out comes from the table of causes."""
+        evidence, fix, blame = evidence or message, fix or cause.advice, blame or cause.blame
+        return cls(cause=cause.value, message=message, evidence=evidence, fix=fix, blame=blame)
 
 
 class Stage(Frozen):
@@ -139,7 +122,7 @@ class LoadedWith(Frozen):
     torch: str
     links: bool
     missing: int = 0
-    cause: Cause | None = None
+    cause: str | None = None
     first_missing: str | None = None
     imports: bool | None = None  # None unless a real import was asked for
     by_index: bool = False  # that torch was not installed, so only its own symbols were checked
@@ -148,6 +131,9 @@ class LoadedWith(Frozen):
 class Cell(Frozen):
     id: str
     axes: dict[str, str]
+
+
+_FROM_TOOLS = ("stages", "findings", "workarounds", "notes", "build_settings", "checks", "log_excerpt")
 
 
 class CellResult(Cell):
@@ -165,7 +151,8 @@ class CellResult(Cell):
     gpu: Gpu | None = None
     checks: list[Check] = []
     loaded_with: list[LoadedWith] = []
-    engine: Literal["docker", "host"] | None = None
+    engine: str | None = None
+    platform: str | None = None
     source: Source | None = None
     tested_at: str | None = None
     seconds: float | None = None
@@ -177,8 +164,37 @@ class CellResult(Cell):
     last_known: "CellResult | None" = None  # on an `error`: the result that it would have erased
 
     @property
-    def cause(self) -> Cause | None:
+    def cause(self) -> str | None:
         return self.findings[0].cause if self.findings else None
+
+    @property
+    def torch(self) -> TorchVersion | None:
+        """The one that was observed."""
+        return TorchVersion.parse(self.versions["torch"]) if "torch" in self.versions else None
+
+    def rewritten(self, change: Callable[[str], str]) -> Self:
+        """With a change applied to all the text that came from the cell's tools."""
+
+        def visit(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: visit(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return list(map(visit, value))
+            return change(value) if isinstance(value, str) else value
+
+        fields = self.model_dump()
+        return self.model_validate(fields | {name: visit(fields[name]) for name in _FROM_TOOLS})
+
+
+class BuildRecord(Frozen):
+    """A cell's result, with what its later stages need to know of the build."""
+
+    format: int = FORMAT
+    result: CellResult
+    kernels: list[str] = []
+    packages: list[str] = []
+    compile_seconds: float = 0  # CPU time of the compilations that no other cell had done
+    supplied: dict[str, str] = {}  # soname to the path at which a container saw it
 
 
 class DriftGroup(Frozen):
@@ -200,7 +216,7 @@ class Change(Frozen):
     kind: Literal["broken", "fixed", "added", "changed"]
     was: Verdict | None
     verdict: Verdict | None
-    cause: Cause | None
+    cause: str | None
     moved: list[str]
 
 
@@ -222,9 +238,9 @@ def axis_order(name: str) -> tuple[int, str]:
     return (list(AXES).index(name) if name in AXES else len(AXES), name)
 
 
-def natural_key(text: str) -> tuple[tuple[int, str], ...]:
-    """Sorts 2.9 before 2.10, and gcc-9 before gcc-12."""
-    return tuple((int(part), "") if part.isdigit() else (-1, part) for part in re.findall(r"[0-9]+|[^0-9]+", text))
+def now() -> str:
+    """In the form of `tested_at`, which sorts as text."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def cell_id(axes: Mapping[str, str]) -> str:
@@ -241,4 +257,5 @@ def _id_part(axis: str, value: str) -> str:
     safe = re.sub(r"[^A-Za-z0-9._+]", "_", value)[:24]
     if safe != value:
         safe += "." + hashlib.sha256(value.encode()).hexdigest()[:6]
-    return prefix + safe if axis in AXES and value[:1].isdigit() else f"{prefix}_{safe}"
+    needs_separator = axis not in AXES or not value[:1].isdigit()
+    return f"{prefix}_{safe}" if needs_separator else prefix + safe

@@ -8,6 +8,7 @@ from knowngood.errors import PlatformError
 
 @dataclass(frozen=True)
 class Platform:
+    name: str  # as the lock and results record it
     machine: str
     conda_subdir: str
     conda_triplet: str
@@ -23,6 +24,7 @@ class Platform:
 
 
 PLATFORM = Platform(
+    name="linux-x86_64",
     machine="x86_64",
     conda_subdir="linux-64",
     conda_triplet="x86_64-conda-linux-gnu",

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 
+import pytest
 from support.project import KERNEL, ONE_LIBRARY, PLAIN, ROOT, WITH_TORCH, Project, outcome
 
 
@@ -31,6 +32,7 @@ def test_the_example_builds_with_real_nvcc_and_torch(docker_client, project):
     assert tree(project.folder / "example") == before
 
 
+@pytest.mark.reaches_dependencies
 def test_a_failed_cell_stops_no_other_and_keeps_its_log(engine, project):
     project.write({"k.cu": KERNEL, "broken.cu": "__global__ void f() { undeclared(); }\n"})
     build = {**ONE_LIBRARY, "run": ONE_LIBRARY["run"].replace("k.cu", "$FILE.cu")}
@@ -98,6 +100,7 @@ def test_paths_with_spaces_and_other_alphabets(engine, tmp_path):
     assert project.run_one("--engine", engine)["verdict"] == "loads"
 
 
+@pytest.mark.reaches_dependencies
 def test_shell_opens_the_cells_environment(engine, project):
     project.one_kernel()
     script = "nvcc --version; ls; exit 7"

@@ -3,7 +3,7 @@
 import pytest
 from support.project import KERNEL, ONE_LIBRARY, PLAIN, WITH_TORCH, Project, outcome
 
-from knowngood.run.kernel_stage import machine_has_gpu
+from knowngood.cell.kernel_stage import machine_has_gpu
 
 HABITS = {
     "asks-for-a-gpu": ("loads",),
@@ -103,14 +103,12 @@ def test_a_build_command(commands, case):
     assert outcome(commands[case]) == COMMANDS[case][1]
 
 
-@pytest.mark.slow
 def test_a_package_that_loads_no_library_is_not_taken_at_its_word(project):
     project.copy("module", "habits").write({"habits/__init__.py": ""})
     project.configure(matrix={**WITH_TORCH, "vars": {"HABIT": "swallows-import-error"}})
     assert outcome(project.run_one(status=1)) == ("unresolved", "own-symbol-missing")
 
 
-@pytest.mark.slow
 def test_a_package_whose_own_import_raises_is_red_and_one_that_lacks_a_dependency_is_not(project):
     project.copy("module", "habits").write({"habits/__init__.py": "import einops\n"})
     cell = project.configure(matrix={**WITH_TORCH, "vars": {"HABIT": "plain"}}).run_one()

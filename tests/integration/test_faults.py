@@ -40,7 +40,7 @@ def stored(project):
     }
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stop", [signal.SIGINT, (signal.SIGTERM)])
 def test_an_interrupt_ends_the_cells_and_keeps_finished_results(engine, project, nap, stop):
     run = start_and_reach_the_nap(with_a_slow_cell(project, nap), nap, "--engine", engine)
     run.send_signal(stop)
@@ -132,6 +132,7 @@ def own_cutlass(project, server, layers, tmp_path):
     ],
     ids=["cut", "corrupt", "rate-limited", "refused"],
 )
+@pytest.mark.reaches_dependencies
 def test_a_bad_download_is_an_error_after_bounded_retries(project, server, own_cutlass, fault, message):
     path, content, env = own_cutlass
     server.routes[path] = fault(content)
@@ -252,6 +253,7 @@ def test_links_lead_nowhere_outside(project, tmp_path):
     ]
 
 
+@pytest.mark.reaches_dependencies
 def test_an_sdist_cant_write_outside_its_folder(project, server, tmp_path):
     server.serve_project("/simple", "demo", {"demo-1.0.tar.gz": servers.tar_of({"demo/../../../escaped": b""}, "w:gz")})
     project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=ONE_LIBRARY)
@@ -269,6 +271,7 @@ def test_a_git_addresses_credentials_reach_no_message(project, server, git):
     assert "hunter2" not in errors + project.lock.read_text()
 
 
+@pytest.mark.reaches_dependencies
 def test_doctor_names_each_fault_with_its_fix(project, server):
     env = {"DOCKER_HOST": f"unix://{project.folder}/none.sock", "UV_DEFAULT_INDEX": server.url}
     checks = {

@@ -8,13 +8,14 @@ import zipfile
 import pytest
 from support.project import WITH_TORCH, Project, plan_of
 
+from knowngood.cell import kernel_stage
+from knowngood.cell.job import Observations
+from knowngood.cell.verdict import judge, outcomes_before
 from knowngood.progress import Progress
 from knowngood.results.drift import measure_drift
 from knowngood.results.store import Store
-from knowngood.run import kernel_stage
-from knowngood.run.cell import installed_from
-from knowngood.run.load_stage import LoadStage
 from knowngood.run.session import Options, Session
+from knowngood.run.workers import LocalWorker
 
 needs_no_gpu = pytest.mark.skipif(kernel_stage.machine_has_gpu(), reason="it shows what happens without a GPU")
 CHECKS = """
@@ -75,15 +76,17 @@ def on_cpu(built):
     project, cell = built
     plan, store = plan_of(project), Store(project.folder / "reports")
     record, planned = store.record(cell["id"]), plan.cells[0]
-    installed = installed_from(record, planned, plan.project.config, store)
 
     def run(env=(), has_torch=True, **test):
-        job = kernel_stage.kernel_job(record, plan.project.config)
-        job |= {"device": "cpu", "test": job["test"] | {"pytest": None} | test, "env": dict(env)}
-        job["has_torch"] = has_torch
+        probe_job = kernel_stage.kernel_job(record, plan.project.config)
+        tests = probe_job.tests._replace(**{"pytest": None, **test})
+        probe_job = probe_job._replace(device="cpu", tests=tests, env=dict(env), has_torch=has_torch)
+        seen = Observations(record, outcomes_before("kernels", record.result))
         with Session(plan, Options(), Progress()) as session, session.workspace(planned) as workspace:
-            LoadStage(workspace, installed).install()
-            return kernel_stage.run_kernels(workspace, installed, record, job, {}, store)
+            job = LocalWorker(session, store).job(planned)
+            job.installed(record).copy_into(workspace)
+            seen.outcomes["kernels"] = kernel_stage.run_tests(job, workspace, seen, probe_job)
+        return judge(seen.cell, seen.outcomes)
 
     return run
 

@@ -2,10 +2,13 @@
 
 import json
 import math
+import subprocess
 
 import pytest
 from support.project import KERNEL, ONE_LIBRARY, PLAIN
 from support.repositories import USES_CUTLASS, commit, cutlass_commit
+
+from knowngood.fetch import conda
 
 
 def test_two_runs_with_a_breaking_edit_name_the_regression_and_its_cause(project, tmp_path):
@@ -55,7 +58,6 @@ def test_bisect_finds_a_planted_cutlass_commit_in_a_logarithmic_number_of_builds
     assert not (project.folder / "reports/results.json").exists()
 
 
-@pytest.mark.slow
 def test_bisect_over_the_projects_own_commits_admits_what_it_could_not_test(project, git):
     project.one_kernel()
     texts = [KERNEL, "#include <THC/THC.h>", "broken"]
@@ -68,3 +70,12 @@ def test_bisect_over_the_projects_own_commits_admits_what_it_could_not_test(proj
             "bisect", "ref", "--good", good, "--bad", commit(git, project.folder, {"k.cu": KERNEL}), status=2
         ).stderr
     )
+
+
+@pytest.mark.reaches_dependencies
+def test_the_workflow_passes_actionlint(project, tmp_path):
+    conda.install(conda.solve(["actionlint"]), tmp_path / "tools")
+    project.one_kernel().command("init", "--workflow")
+    workflow = project.folder / ".github/workflows/compatibility.yml"
+    done = subprocess.run([tmp_path / "tools/bin/actionlint", workflow], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")

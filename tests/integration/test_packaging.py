@@ -16,7 +16,7 @@ from knowngood.cli.main import COMMANDS
 from knowngood.fetch.settings import client_environment
 
 
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("origin", ["wheel", ("git")])
 def test_init_then_run_outside_the_checkout(origin, project, git, tmp_path):
     def run(*argv, cwd=tmp_path):
         env = client_environment() | {"UV_PYTHON_DOWNLOADS": "never", "PYTHONPATH": ""}
@@ -37,7 +37,6 @@ def test_init_then_run_outside_the_checkout(origin, project, git, tmp_path):
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="the other tests run as an ordinary user already")
-@pytest.mark.slow
 def test_a_container_cell_runs_as_an_ordinary_user(docker_client, layers):
     with tempfile.TemporaryDirectory() as folder:
         home, user = Path(folder), 54321

@@ -92,6 +92,7 @@ def test_a_folder_brings_uncommitted_changes_and_not_what_git_ignores(project, g
 
 
 @pytest.mark.parametrize("kind", ["sdist", "wheel"])
+@pytest.mark.reaches_dependencies
 def test_a_release_from_the_users_index(project, server, kind):
     files = {"demo-1.0.tar.gz": servers.tar_of({"demo-1.0/demo/k.cu": KERNEL.encode()}, "w:gz")}
     server.serve_project("/simple", "demo", files | dict([servers.wheel("demo", "1.0", {"demo/k.cu": KERNEL})]))
@@ -100,14 +101,12 @@ def test_a_release_from_the_users_index(project, server, kind):
     assert (cell["verdict"], cell["source"]["name"]) == ("loads", "demo 1.0")
 
 
-@pytest.mark.slow
 def test_cmake_through_scikit_build_core_does_not_move_torch(project):
     cell = project.copy("module", "cmake").configure(matrix={**WITH_TORCH, "arch": "8.9"}).run_one()
     assert (outcome(cell), cell["versions"]["torch"]) == (("loads",), "2.7.1+cu126")
     assert (cell["artifacts"][0]["kind"], cell["artifacts"][0]["archs"]) == ("module", ["sm_89"])
 
 
-@pytest.mark.slow
 def test_the_projects_own_load_calls_all_run_even_after_one_fails_to_import(project):
     loader = """
 from torch.utils.cpp_extension import load
@@ -121,7 +120,7 @@ load("whole", ["binding.cpp", "device.cu", "launch.cu"])
     assert [artifact["path"] for artifact in cell["artifacts"]] == ["broken.so", "whole.so"]
 
 
-@pytest.mark.slow
+@pytest.mark.reaches_dependencies
 def test_extra_packages_become_layers(project):
     script = f"python -c 'import six'; {ONE_LIBRARY['run']} -Xlinker --no-as-needed -lyaml"
     project.one_kernel(build={**ONE_LIBRARY, "run": script, "conda": "yaml", "requires": "six"})
@@ -163,7 +162,7 @@ def small_toolkit(layers, tmp_path_factory):
     return shutil.copytree(layers["cuda"], folder, symlinks=True, ignore=NOT_FOR_ONE_KERNEL)
 
 
-@pytest.mark.slow
+@pytest.mark.reaches_dependencies
 def test_a_toolkit_is_pulled_from_a_registry_and_locked_by_digest(docker_client, project, server, small_toolkit):
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w") as archive:
@@ -181,7 +180,6 @@ def test_a_toolkit_is_pulled_from_a_registry_and_locked_by_digest(docker_client,
     assert server.address not in project.lock.read_text()
 
 
-@pytest.mark.slow
 def test_another_base_image(docker_client, project):
     project.one_kernel().run_one("--engine", "docker")
     base = (
@@ -206,7 +204,7 @@ def test_another_base_image(docker_client, project):
 @pytest.mark.parametrize(
     ("fixtures", "trap", "kind"),
     [
-        pytest.param(["module", "habits"], "setup.py asks for a GPU", "module", marks=pytest.mark.slow),
+        (["module", "habits"], "setup.py asks for a GPU", "module"),
         (["backends"], "only prints help", "executable"),
     ],
 )
@@ -222,7 +220,6 @@ def test_init_names_traps_and_its_config_works_the_first_time(project, fixtures,
     assert "exists already" in project.command("init", status=2).stderr
 
 
-@pytest.mark.slow
 def test_an_exported_cell_builds_with_docker_alone(docker_client, tmp_path, small_toolkit):
     project = Project(tmp_path / "project").one_kernel(toolkits={"12.6": {"folder": str(small_toolkit)}})
     project.command("export", "cuda12.6-gcc12", "--to", tmp_path / "context")

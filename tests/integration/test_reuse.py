@@ -102,7 +102,7 @@ def test_cached_and_uncached_builds_agree_after_each_change(project):
         before = cached
 
 
-@pytest.mark.parametrize("engine", ["docker", pytest.param("host", marks=pytest.mark.slow)], indirect=True)
+@pytest.mark.parametrize("engine", ["docker", ("host")], indirect=True)
 def test_no_object_crosses_to_another_layer_that_it_depends_on(engine, project):
     code = """
 #include <cutlass/version.h>
@@ -203,6 +203,7 @@ def test_shards_merge_into_the_single_machine_table(four_cells, tmp_path):
     assert (table(json.loads(done.stdout)["cells"]), json.loads(done.stdout)["never_tested"]) == (expected, [])
 
 
+@pytest.mark.reaches_dependencies
 def test_a_cluster_that_loses_a_worker_mid_cell_gives_the_same_table(four_cells, tmp_path):
     project, expected = four_cells
     with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_port=0) as cluster:

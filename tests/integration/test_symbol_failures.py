@@ -71,7 +71,6 @@ def test_the_other_string_abi(project):
     assert outcome(project.edit("message.cpp", "ABI 0", "ABI 1").run_one()) == ("loads",)
 
 
-@pytest.mark.slow
 def test_built_with_a_newer_torch_and_loaded_with_an_older(project, cuda_11_image, tmp_path):
     old = {"cuda": "11.8", "torch": "1.13.1", "compiler": "gcc-11", "python": "3.10"}
     project.copy("module", "skew").write({"k.cu": KERNEL}).configure(
@@ -97,7 +96,6 @@ def test_built_with_a_newer_torch_and_loaded_with_an_older(project, cuda_11_imag
     assert json.loads(knowngood("check", library, "--torch", "2.7.1", "--json").stdout)["findings"] == []
 
 
-@pytest.mark.slow
 def test_torchs_older_runtime_wins_over_the_toolkits(project, cuda_11_image):
     script = """
         nvcc -arch=sm_80 -Xcompiler -fPIC -c clusters.cu occupancy.cu

@@ -2,7 +2,6 @@ import io
 import json
 import textwrap
 import tracemalloc
-from typing import get_args
 
 import pytest
 from hypothesis import given
@@ -10,9 +9,10 @@ from hypothesis import strategies as st
 from support.project import knowngood
 
 from knowngood.binary.demangle import demangle
+from knowngood.causes import CAUSES
 from knowngood.diagnose.logs import explain_text
 from knowngood.diagnose.text import read_lines
-from knowngood.model import Cause
+from knowngood.versions import TorchVersion
 
 LIBRARY = "ImportError: /srv/app/lib/python3.11/site-packages/fast/_C.so"
 LAYER_NORM = "_ZN2at4_ops10layer_norm4callERKNS_6TensorEN3c108ArrayRefINS5_6SymIntEEERKNS5_8optionalIS2_EESC_db"
@@ -21,7 +21,9 @@ ENDS_IN_UNDERSCORE = "_ZN2at4_ops6matmul4callERKNS_6TensorES4_"
 
 
 def explain(text, torch=None):
-    return explain_text(read_lines(io.BytesIO(text if isinstance(text, bytes) else text.encode())), torch)
+    return explain_text(
+        read_lines(io.BytesIO(text if isinstance(text, bytes) else text.encode())), torch and TorchVersion.parse(torch)
+    )
 
 
 def undefined(symbol):
@@ -226,7 +228,7 @@ FRAGMENTS = [
 
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=4)).map("".join) | st.binary())
 def test_any_text_gets_an_answer(text):
-    assert explain(text)[0].cause in get_args(Cause)
+    assert explain(text)[0].cause in CAUSES
 
 
 def test_names_that_would_crash_or_flood_the_demangler_are_bounded():

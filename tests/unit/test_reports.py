@@ -1,7 +1,6 @@
 import itertools
 import json
 import re
-import subprocess
 from xml.etree import ElementTree
 
 import jsonschema
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 from support.project import ROOT, knowngood
 from support.results import cell, grid
 
-from knowngood.fetch import conda
 from knowngood.model import Results
 from knowngood.plan.subsets import pairwise
 from knowngood.report.pages import write_reports
@@ -176,14 +174,6 @@ def test_a_readme_section_and_a_step_summary(stored):
         True,
     )
     assert "# Compatibility of demo" in (stored / "summary").read_text()
-
-
-def test_the_workflow_passes_actionlint(project, tmp_path):
-    conda.install(conda.solve(["actionlint"]), tmp_path / "tools")
-    project.one_kernel().command("init", "--workflow")
-    workflow = project.folder / ".github/workflows/compatibility.yml"
-    done = subprocess.run([tmp_path / "tools/bin/actionlint", workflow], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "")
 
 
 @pytest.mark.parametrize("name", ["matrix", "results"])

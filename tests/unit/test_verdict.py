@@ -2,21 +2,24 @@ import itertools
 
 import pytest
 
+from knowngood.cell.kernel_outcome import with_kernels
+from knowngood.cell.verdict import Outcome, judge
 from knowngood.engines.docker import gpu_request
 from knowngood.fetch.git import addresses_to_try
-from knowngood.model import GOOD, STAGES, CellResult, Finding, Gpu, Results, Source, Verdict
+from knowngood.messages import Device, KernelReport, ObservedCheck
+from knowngood.model import STAGES, Artifact, CellResult, Finding, Results, Source
 from knowngood.plan.planner import ExpectedFailure
 from knowngood.results.lookup import look_up
 from knowngood.results.store import with_cells
 from knowngood.run.expectations import exit_status, with_expectations
-from knowngood.run.kernel_outcome import KernelReport, ObservedCheck, with_kernels
-from knowngood.run.verdict import Outcome, judge
+from knowngood.verdicts import GOOD, Verdict
 
 CELL = CellResult(
     id="cuda13.0", axes={"cuda": "13.0"}, source=Source(fingerprint="a"), versions={"cuda": "13.0.88"}, fingerprint="f"
 )
-LOADS = judge(CELL, dict.fromkeys(STAGES[:3], Outcome("passed")))
-GPU = Gpu(name="a GPU", capability="9.0", driver="580", cuda="13.0")
+LIBRARY = Artifact(path="a.so", sha256="0", kind="library", archs=["sm_80", "compute_80"])
+LOADS = judge(CELL.but(artifacts=[LIBRARY]), dict.fromkeys(STAGES[:3], Outcome("passed")))
+GPU = Device(name="a GPU", capability="9.0", driver="580", cuda="13.0")
 
 
 def finding(cause):
@@ -75,6 +78,8 @@ def kernels(gpu=GPU, **seen):
     [
         ({}, "verified", None),
         ({"gpu": None}, "loads", None),
+        ({"gpu": GPU._replace(capability="7.5"), "status": 1}, "loads", None),
+        ({"gpu": GPU._replace(cuda="12.8"), "status": 1}, "loads", None),
         ({"launched": 0}, "kernel-failed", "no-kernel-ran"),
         ({"launched": 0, "blind": True}, "loads", None),
         ({"sanitizer": {"problem": "absent"}}, "loads", None),

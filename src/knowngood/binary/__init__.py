@@ -1,1 +1,4 @@
-"""ELF files, loader rules, device code and C++ names. Knows nothing of matrices."""
+"""ELF files, loader rules, device code and C++ names, all read without loading anything.
+
+It knows nothing of matrices, cells or causes.
+"""

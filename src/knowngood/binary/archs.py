@@ -1,8 +1,10 @@
 """Which GPUs can run which device code."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Literal
+
+from knowngood.versions import Arch
 
 CAPABILITIES = (
     "3.5", "3.7", "5.0", "5.2", "6.0", "6.1", "7.0", "7.5", "8.0", "8.6", "8.7", "8.9", "9.0", "10.0", "10.3", "11.0",
@@ -25,22 +27,23 @@ class Target:
         return cls(int(arch.rstrip("af")), arch.lstrip("0123456789"), kind == "compute")
 
     def runs_on(self, capability: str) -> bool:
-        gpu = int(capability_of(capability).replace(".", ""))
+        gpu = Arch.parse(capability).number
         if self.suffix == "a":
             return gpu == self.number
-        return gpu >= self.number and ((self.is_ptx and not self.suffix) or gpu // 10 == self.number // 10)
+        if self.is_ptx and not self.suffix:
+            return gpu >= self.number
+        return gpu >= self.number and gpu // 10 == self.number // 10
 
 
-def capability_of(arch: str) -> str:
-    """9.0 from 9.0a or 9.0+PTX."""
-    return re.sub(r"[af]?(\+PTX)?$", "", arch, count=1)
+def how_it_runs(archs: Iterable[str], capability: str) -> Literal["sass", "ptx"] | None:
+    """Whether a GPU runs this code as it is, after its driver has compiled the PTX, or not at all."""
+    fitting = [target for target in map(Target.parse, archs) if target.runs_on(capability)]
+    if not fitting:
+        return None
+    return "ptx" if all(target.is_ptx for target in fitting) else "sass"
 
 
-def gpus_that_run(targets: Iterable[Target]) -> dict[str, str]:
-    """Each compute capability that can run the code, and whether as `sass` or by compiling its `ptx`."""
-    how: dict[str, str] = {}
-    for target in sorted(targets, key=lambda target: target.is_ptx):
-        for capability in (*CAPABILITIES, f"{target.number // 10}.{target.number % 10}"):
-            if target.runs_on(capability):
-                how.setdefault(capability, "ptx" if target.is_ptx else "sass")
-    return dict(sorted(how.items(), key=lambda item: float(item[0])))
+def gpus_that_run(targets: Collection[Target]) -> list[str]:
+    """The compute capabilities that can run the code."""
+    candidates = {*CAPABILITIES, *(Arch(target.number).capability for target in targets)}
+    return sorted((gpu for gpu in candidates if any(target.runs_on(gpu) for target in targets)), key=float)

@@ -3,19 +3,21 @@
 import functools
 import math
 import re
-import subprocess
 import sys
 from collections import Counter
 from dataclasses import dataclass
 
 import pycxxfilt
 
+from knowngood.process import run_tool
+
 MAX_LENGTH = 16384
 _MAX_EXPANSION = 4 << 20
 _BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]{0,3}_")
 _IN_A_CHILD = """
-import resource, sys, pycxxfilt
+import resource, signal, sys, pycxxfilt
 resource.setrlimit(resource.RLIMIT_AS, (200 << 20, 200 << 20))
+signal.alarm(5)
 print(pycxxfilt.demangle(sys.argv[1])[:int(sys.argv[2])])
 """
 _STRINGS = re.compile(r"std::(__cxx11::)?basic_string<char, ?std::char_traits<char>, ?std::allocator<char> ?>")
@@ -33,8 +35,8 @@ def demangle(symbol: str) -> str:
         if worst <= _MAX_EXPANSION and len(symbol) <= 2048:
             return (pycxxfilt.demangle(symbol) or symbol)[:MAX_LENGTH]
         argv = [sys.executable, "-c", _IN_A_CHILD, symbol, str(MAX_LENGTH)]
-        return subprocess.run(argv, capture_output=True, text=True, timeout=5).stdout.strip() or symbol
-    except (ValueError, subprocess.TimeoutExpired):
+        return run_tool(argv).stdout.strip() or symbol
+    except ValueError:
         return symbol
 
 

@@ -24,9 +24,9 @@ class View:
         resolved, pending, links = "", path.split("/")[::-1], 0
         while pending and links <= _MAX_LINKS:
             part = pending.pop()
-            step = (
-                resolved.rpartition("/")[0] if part == ".." else resolved if part in ("", ".") else f"{resolved}/{part}"
-            )
+            if part in ("", "."):
+                continue
+            step = resolved.rpartition("/")[0] if part == ".." else f"{resolved}/{part}"
             if step not in self._mounts and os.path.islink(outside := self._outside(step)):
                 target, links = os.readlink(outside), links + 1
                 pending += target.split("/")[::-1]

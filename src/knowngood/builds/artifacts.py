@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from knowngood.binary import fatbin
 from knowngood.binary.archs import gpus_that_run
@@ -12,19 +13,20 @@ from knowngood.data import facts
 from knowngood.errors import BinaryError
 from knowngood.files import file_sha256, walk_files
 from knowngood.model import Artifact
+from knowngood.versions import CudaVersion
 
 
 def own_kernels(compilations: Iterable[Compilation]) -> set[str]:
     """Static cuBLAS or a prebuilt library also holds kernels, and proves nothing about this build."""
     names: set[str] = set()
-    for product in (product for c in compilations if c.tool == "nvcc" for product in c.products):
+    for product in (product for c in compilations if c.said.tool == "nvcc" for product in c.products):
         with contextlib.suppress(BinaryError):  # nvcc also makes cubins and PTX files
             members = [elf for _, elf in archive_members(product)] or [Elf(product)]
             names.update(*map(fatbin.kernel_names, members))
     return names
 
 
-def find_artifacts(folder: Path, kernels: set[str], cuda: str) -> list[Artifact]:
+def find_artifacts(folder: Path, kernels: set[str], cuda: CudaVersion) -> list[Artifact]:
     """One entry for each distinct binary: libfoo.so and libfoo.so.1 count once."""
     artifacts: dict[str, Artifact] = {}
     for path in filter(is_elf, walk_files(folder)):
@@ -36,24 +38,31 @@ def find_artifacts(folder: Path, kernels: set[str], cuda: str) -> list[Artifact]
             continue  # a cubin is an ELF file too
         if elf.is_object:
             continue
-        is_module = any(name.startswith(("PyInit_", "PyModExport_")) for name in elf.exports)
         targets = fatbin.kernel_targets(elf, kernels or None)
         artifact = Artifact(
             path=path.relative_to(folder).as_posix(),
             sha256=file_sha256(path),
-            kind="executable" if elf.is_executable else "module" if is_module else "library",
+            kind=_kind(elf),
             archs=list(map(str, targets)),
-            runs_on=list(gpus_that_run(targets)),
-            least_driver=facts.least_driver(cuda) if targets else None,
+            runs_on=gpus_that_run(targets),
+            least_driver=facts.least_driver(cuda.major) if targets else None,
         )
         artifacts.setdefault(artifact.sha256, artifact)
     return list(artifacts.values())
 
 
+def _kind(elf: Elf) -> Literal["module", "library", "executable"]:
+    if elf.is_executable:
+        return "executable"
+    is_module = any(name.startswith(("PyInit_", "PyModExport_")) for name in elf.exports)
+    return "module" if is_module else "library"
+
+
 def module_name(artifact: Artifact, is_installed: bool) -> str:
     """Only a wheel's folders are packages."""
     folder, _, name = artifact.path.rpartition("/")
-    return ".".join([*filter(None, folder.split("/") if is_installed else []), name.partition(".")[0]])
+    packages = folder.split("/") if folder and is_installed else []
+    return ".".join([*packages, name.partition(".")[0]])
 
 
 def top_level_packages(folder: Path, artifacts: Iterable[Artifact]) -> list[str]:

@@ -3,17 +3,18 @@
 import re
 import shutil
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from knowngood.config.schema import Build, Jit
 from knowngood.fetch import archives
 from knowngood.files import remove_tree, walk_files
+from knowngood.messages import JitSettings, Recipe, WheelSettings
 from knowngood.sources.traits import Traits
 
 
 class BuildKind(Protocol):
-    def prepare(self, source: Path) -> dict[str, Any]:
-        """Ready the source copy, and return this kind's part of the probe's job."""
+    def prepare(self, source: Path) -> Recipe:
+        """Ready the source copy, and say how the probe builds it."""
 
     def install(self, source: Path, products: Path, target: Path) -> list[str]:
         """Put what was built into `target`, and return what should have been built and was not."""
@@ -23,11 +24,11 @@ class WheelBuild:
     def __init__(self, traits: Traits) -> None:
         self._traits = traits
 
-    def prepare(self, source: Path) -> dict[str, Any]:
+    def prepare(self, source: Path) -> Recipe:
         # setuptools would pack what an earlier build left here.
         for stale in [*source.glob("build/lib.*"), *source.glob("build/temp.*")]:
             remove_tree(stale)
-        return {"backend": self._traits.backend, "backend_path": self._traits.backend_path}
+        return Recipe(wheel=WheelSettings(self._traits.backend, self._traits.backend_path))
 
     def install(self, source: Path, products: Path, target: Path) -> list[str]:
         wheels = [path for path in walk_files(products) if path.suffix == ".whl"]
@@ -43,8 +44,8 @@ class JitBuild:
     def __init__(self, jit: Jit) -> None:
         self._jit = jit
 
-    def prepare(self, source: Path) -> dict[str, Any]:
-        return self._jit.model_dump()
+    def prepare(self, source: Path) -> Recipe:
+        return Recipe(jit=JitSettings(**self._jit.model_dump()))
 
     def install(self, source: Path, products: Path, target: Path) -> list[str]:
         libraries = [shutil.copy(path, target) for path in walk_files(products)]
@@ -56,13 +57,15 @@ class CommandBuild:
         self._build = build
 
     def _matches(self, source: Path, pattern: str) -> list[Path]:
-        found = source.glob(re.sub(r"\*\*(?!/)", "**/*", pattern) if "/**" in f"/{pattern}" else pattern)
+        if "/**" in f"/{pattern}":
+            pattern = re.sub(r"\*\*(?!/)", "**/*", pattern)  # to pathlib, a last ** means folders only
+        found = source.glob(pattern)
         return sorted(path for path in found if path.is_file() and path.resolve().is_relative_to(source))
 
-    def prepare(self, source: Path) -> dict[str, Any]:
+    def prepare(self, source: Path) -> Recipe:
         for stale in [path for pattern in self._build.artifacts for path in self._matches(source, pattern)]:
             stale.unlink(missing_ok=True)
-        return {"run": self._build.run}
+        return Recipe(command=self._build.run)
 
     def install(self, source: Path, products: Path, target: Path) -> list[str]:
         found = {pattern: self._matches(source, pattern) for pattern in self._build.artifacts}
@@ -75,4 +78,6 @@ class CommandBuild:
 
 
 def kind_of(build: Build, traits: Traits) -> BuildKind:
-    return JitBuild(build.jit) if build.jit else CommandBuild(build) if build.run else WheelBuild(traits)
+    if build.jit:
+        return JitBuild(build.jit)
+    return CommandBuild(build) if build.run else WheelBuild(traits)

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from knowngood.binary.archs import capability_of
 from knowngood.builds.workspace import Workspace
 from knowngood.config.schema import Build
 from knowngood.errors import UsageError
@@ -13,6 +12,7 @@ from knowngood.model import AXES
 from knowngood.platforms import PLATFORM
 from knowngood.sources.snapshot import Snapshot
 from knowngood.sources.traits import Traits
+from knowngood.versions import Arch
 
 # Projects that read one of these skip their download of a prebuilt wheel, or their CPU-only fallback.
 _SWITCH = re.compile(r"""["']((?:\w+_)?FORCE_(?:BUILD|CUDA))["']""")
@@ -35,12 +35,11 @@ def expanded(chosen: Mapping[str, str], known: Mapping[str, str]) -> dict[str, s
     }
 
 
-def build_variables(workspace: Workspace, snapshot: Snapshot, arch: str, jobs: int) -> dict[str, str]:
-    number = arch.removesuffix("+PTX").replace(".", "")
+def build_variables(workspace: Workspace, snapshot: Snapshot, arch: Arch, jobs: int) -> dict[str, str]:
     variables = {
-        "TORCH_CUDA_ARCH_LIST": arch,
-        "CUDAARCHS": number if arch.endswith("+PTX") else f"{number}-real",
-        "KNOWNGOOD_BUILD_ARCH": capability_of(arch),
+        "TORCH_CUDA_ARCH_LIST": str(arch),
+        "CUDAARCHS": arch.code if arch.with_ptx else f"{arch.code}-real",
+        "KNOWNGOOD_BUILD_ARCH": arch.capability,
         "CUDA_PATH": workspace.seen("cuda_home"),
         "TORCH_EXTENSIONS_DIR": workspace.work("jit"),
         "TORCH_NO_COMPILER_WRAPPER": "1",

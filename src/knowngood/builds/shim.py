@@ -1,19 +1,16 @@
 """Putting probes/shim.py in the compilers' place, and reading what it recorded."""
 
-import json
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from knowngood.builds.workspace import Workspace
 from knowngood.config.schema import Workarounds
-from knowngood.files import walk_files, write_script
-from knowngood.model import Frozen
+from knowngood.files import passes_a_link, read_message, walk_files, write_message, write_script
+from knowngood.messages import CompilationRecord, ShimSettings
+from knowngood.versions import Arch
 
-_NAMES = {"cc": ("cc", "gcc"), "cxx": ("c++", "g++")}
-_CLANG_NAMES = {"cc": ("clang",), "cxx": ("clang++",)}
+_RECORDS = "out/compilations"
 
 
 @dataclass(frozen=True)
@@ -25,66 +22,53 @@ class Sharing:
     objects: Path | None
 
 
-class Compilation(Frozen):
-    tool: str
-    sources: list[str]
-    project_files: list[str]
-    status: int
-    shared: bool
-    killed: bool
-    cpu_seconds: float
-    workarounds: list[str]
-    cutlass_roots: list[str]
-    torch_roots: list[str]
+@dataclass(frozen=True)
+class Compilation:
+    said: CompilationRecord
     products: list[Path]
 
 
-def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: str) -> dict[str, str]:
+def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: Arch) -> dict[str, str]:
     """Returns the variables that lead a build to them."""
-    cc, cxx = workspace.compilers()
-    compiler, toolkit = workspace.specs["compiler"].name, workspace.specs["cuda"].name
-    settings = {
-        "nvcc": workspace.seen("cuda", "bin/nvcc"),
-        "cc": cc,
-        "cxx": cxx,
-        "identity": {"cc": compiler, "cxx": compiler, "nvcc": f"{toolkit} {compiler}"},
-        "source": workspace.work("src"),
-        "records": workspace.work("out/compilations"),
-        "slots": workspace.add_mount("slots", sharing.slots, writable=False),
-        "objects": sharing.objects and workspace.add_mount("objects", sharing.objects, writable=True),
-        "aliases": workspace.aliases() if workspace.engine.name == "host" else [],
-        "replace_flags": workarounds.replace_flags,
-        "narrow_to": arch if workarounds.narrow_gencode else None,
-    }
-    (workspace.folder / "out/compilations").mkdir()
-    (workspace.folder / "shim.json").write_text(json.dumps(settings))
-    scripts = {"cuda/bin/nvcc": "nvcc"}
-    for names in (_NAMES, _CLANG_NAMES) if workspace.is_clang else (_NAMES,):
-        scripts |= {f"shims/{name}": tool for tool in names for name in names[tool]}
+    (workspace.folder / _RECORDS).mkdir()
+    write_message(workspace.folder / "shim.json", _settings(workspace, sharing, workarounds, arch))
+    scripts = {"cuda/bin/nvcc": "nvcc", "shims/cc": "cc", "shims/gcc": "cc", "shims/c++": "cxx", "shims/g++": "cxx"}
+    cc, cxx = "shims/gcc", "shims/g++"
+    if workspace.is_clang:
+        cc, cxx = "shims/clang", "shims/clang++"
+        scripts |= {cc: "cc", cxx: "cxx"}
     for path, tool in scripts.items():
         argv = [workspace.tool_python, "-BESs", workspace.seen("probes", "shim.py"), workspace.work("shim.json"), tool]
         write_script(workspace.folder / path, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
-    names = _CLANG_NAMES if workspace.is_clang else _NAMES
-    return {
-        "CC": workspace.work("shims", names["cc"][-1]),
-        "CXX": workspace.work("shims", names["cxx"][-1]),
-        "CUDACXX": workspace.seen("cuda_home", "bin/nvcc"),
-    }
+    return {"CC": workspace.work(cc), "CXX": workspace.work(cxx), "CUDACXX": workspace.seen("cuda_home", "bin/nvcc")}
+
+
+def _settings(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: Arch) -> ShimSettings:
+    cc, cxx = workspace.compilers()
+    compiler, toolkit = workspace.specs["compiler"].name, workspace.specs["cuda"].name
+    return ShimSettings(
+        programs={"nvcc": workspace.seen("cuda", "bin/nvcc"), "cc": cc, "cxx": cxx},
+        identities={"nvcc": f"{toolkit} {compiler}", "cc": compiler, "cxx": compiler},
+        source=workspace.work("src"),
+        records=workspace.work(_RECORDS),
+        slots=workspace.add_mount("slots", sharing.slots, writable=False),
+        objects=workspace.add_mount("objects", sharing.objects, writable=True) if sharing.objects else None,
+        aliases=workspace.aliases() if workspace.engine.name == "host" else {},
+        replace_flags=workarounds.replace_flags,
+        narrow_to=str(arch) if workarounds.narrow_gencode else None,
+    )
 
 
 def read_compilations(built: Path) -> list[Compilation]:
-    folder = built / "out/compilations"
-    files = list(walk_files(folder)) if folder.resolve() == folder else []
+    """The shim writes NAME.json for each, and keeps its objects as NAME.0.o, NAME.1.o and so on."""
+    folder = built / _RECORDS
+    files = [] if passes_a_link(folder) else list(walk_files(folder))
     products: dict[str, list[Path]] = {}
     for path in files:
         if path.suffix == ".o":
             products.setdefault(path.name.partition(".")[0], []).append(path)
     compilations = []
     for path in files:
-        if path.suffix == ".json":
-            try:
-                record = json.loads(path.read_bytes()) | {"products": products.get(path.stem, [])}
-                compilations.append(Compilation.model_validate(record))
-            except (ValueError, TypeError, ValidationError):
-                continue  # the build can write here too
+        if path.suffix == ".json" and (record := read_message(CompilationRecord, path)):
+            compilations.append(Compilation(record, products.get(path.stem, [])))
     return compilations

@@ -1,23 +1,24 @@
 """The folders, tools and variables that a cell sees, under either engine."""
 
-import json
 import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from knowngood.binary.view import View
 from knowngood.engines.protocol import Command, Engine, Mount
-from knowngood.files import remove_tree
+from knowngood.files import read_message, remove_tree, write_message
 from knowngood.layers import base, compiler, system
 from knowngood.layers.provision import python_executable
 from knowngood.layers.spec import LayerSpec, Role
+from knowngood.messages import Message
 from knowngood.platforms import PLATFORM
 from knowngood.resources import PROBES
+from knowngood.versions import CompilerVersion
 
 WORK, CUDA_HOME, LAYERS = "/work", "/usr/local/cuda", "/opt/knowngood"
+REPORT = "out/report.json"
 
 
 class Workspace:
@@ -40,6 +41,11 @@ class Workspace:
         for role, path in paths.items():
             if role != "image":
                 self._mounts[role] = Mount(path / base.PREFIX if role == "base" else path, f"{LAYERS}/{role}")
+
+    @property
+    def set_aside(self) -> Path:
+        """Where the build's folder goes once it has ended."""
+        return self.folder.with_name("built")
 
     def add_mount(self, name: str, source: Path, writable: bool) -> str:
         self._mounts[name] = Mount(source, f"{LAYERS}/{name}", writable)
@@ -69,7 +75,7 @@ class Workspace:
 
     @property
     def is_clang(self) -> bool:
-        return self.specs["compiler"].version.startswith("clang")
+        return CompilerVersion.parse(self.specs["compiler"].version).is_clang
 
     def compilers(self) -> tuple[str, str]:
         """The real C and C++ compilers."""
@@ -86,12 +92,10 @@ class Workspace:
 
     def library_folders(self) -> list[str]:
         """The toolkit's and the extra conda packages' libraries, which are searched last."""
-        conda = (
-            [self.seen("conda", f"{PLATFORM.cuda_target}/lib"), self.seen("conda", "lib")]
-            if "conda" in self.specs
-            else []
-        )
-        return [self.seen("cuda_home", "lib64"), *conda]
+        folders = [self.seen("cuda_home", "lib64")]
+        if "conda" in self.specs:
+            folders += [self.seen("conda", f"{PLATFORM.cuda_target}/lib"), self.seen("conda", "lib")]
+        return folders
 
     def reset(self) -> None:
         """Start from an empty folder, in which nothing that a build left can mislead a later stage."""
@@ -112,13 +116,16 @@ class Workspace:
     def site_folders(self) -> list[str]:
         roles: tuple[Role, ...] = ("pip", "torch")
         folders = [self.seen(role) for role in roles if role in self.specs and not self._is_system(role)]
-        return folders + (system.current_python().site if self._is_system("torch") else [])
+        if self._is_system("torch"):
+            folders += system.current_python().site
+        return folders
 
     def _make_environment(self) -> None:
         """A virtual environment whose packages are the layers, written directly because that takes no time."""
         spec, env = self.specs["python"], self.folder / "env"
         real = python_executable(spec, Path(self.seen("python")))
-        real = real.resolve() if self._is_system("python") else real
+        if self._is_system("python"):
+            real = real.resolve()  # out of its own virtual environment
         site = env / f"lib/python{spec.version}/site-packages"
         site.mkdir(parents=True)
         (env / "bin").mkdir()
@@ -131,7 +138,8 @@ class Workspace:
 
     def variables(self) -> dict[str, str]:
         path = [self.work("env/bin"), self.work("shims"), self.seen("cuda_home", "bin")]
-        path += [] if self._is_system("compiler") else [self.seen("compiler", compiler.TOOLS)]
+        if not self._is_system("compiler"):
+            path.append(self.seen("compiler", compiler.TOOLS))
         path += [self.seen(role, "bin") for role in ("pip", "torch", "conda", "base") if role in self.specs]
         if self._is_system("python"):
             path.append(str(self.paths["python"].parent))
@@ -155,19 +163,14 @@ class Workspace:
         mounts = list(self._mounts.values())
         return Command(argv, self.variables() | dict(env), cwd, mounts, self.paths.get("base"), self.image, gpu)
 
-    def probe(self, script: str, job: Mapping[str, Any], python: str | None = None) -> list[str]:
+    def probe(self, script: str, job: object) -> list[str]:
         """The command line of a probe, whose report `read_report` then returns."""
-        (self.folder / "job.json").write_text(json.dumps({**job, "report": self.work("out/report.json")}))
-        return [python or self.python, self.seen("probes", script), self.work("job.json")]
+        write_message(self.folder / "job.json", job)
+        (self.folder / REPORT).unlink(missing_ok=True)
+        return [self.python, self.seen("probes", script), self.work("job.json"), self.work(REPORT)]
 
-    def read_report(self) -> dict[str, Any]:
-        path = self.folder / "out/report.json"
-        if path.resolve() != path or not path.is_file():
-            return {}
-        try:
-            return dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError):
-            return {}
+    def read_report(self, kind: type[Message]) -> Message | None:
+        return read_message(kind, self.folder / REPORT)
 
     def view(self) -> View:
         if self.engine.name == "host":
@@ -175,15 +178,15 @@ class Workspace:
         root = self.paths["image" if self.image else "base"]
         return View({"/": root} | {mount.target: mount.source for mount in self._mounts.values()})
 
-    def aliases(self) -> list[tuple[str, str]]:
+    def aliases(self) -> dict[str, str]:
         """Each folder of this machine with its name in a container, longest first."""
         pairs = [(str(mount.source), mount.target) for name, mount in self._mounts.items() if not self._is_own(name)]
-        return sorted(pairs, key=lambda pair: -len(pair[0]))
+        return dict(sorted(pairs, key=lambda pair: -len(pair[0])))
 
     def _is_own(self, name: str) -> bool:
         return any(role == name and not spec.is_cached for role, spec in self.specs.items())
 
     def without_machine_paths(self, text: str) -> str:
-        for path, name in self.aliases():
+        for path, name in self.aliases().items():
             text = text.replace(path, name)
         return text

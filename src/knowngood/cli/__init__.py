@@ -1,1 +1,4 @@
-"""One module per command; the only place that prints or exits."""
+"""One module for each command: it parses options, calls the library, prints, and returns an exit status.
+
+Nothing else prints or exits, and nothing here decides anything about a cell.
+"""

@@ -1,16 +1,14 @@
 import argparse
+import functools
 
 from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.cli.planning import make_planner
-from knowngood.config.values import normalize
-from knowngood.errors import UsageError
-from knowngood.model import Cell, CellResult, cell_id
-from knowngood.report.findings import render_findings, wrapped
+from knowngood.report.bisect import render_bisection
 from knowngood.results.store import Store
-from knowngood.run.bisect import bisect, values_between
-from knowngood.run.matrix import MatrixRun
-from knowngood.run.session import Options, Session
+from knowngood.run.bisect import bisect_axis
+from knowngood.run.matrix import run_matrix
+from knowngood.run.session import Options
 
 EXAMPLES = [
     "knowngood bisect cutlass --good v3.5.1 --bad main --only cuda=12.6,torch=2.7",
@@ -31,45 +29,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    axis = options.axis
-    try:
-        good, bad = normalize(axis, options.good), normalize(axis, options.bad)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
+    store = Store(shared.results_folder(options) / "cells/.bisect")  # apart from the matrix's results
     with console.progress_display() as progress:
+        run = functools.partial(run_matrix, options=Options(options.engine), store=store, progress=progress)
         planner = make_planner(options, progress)
-        rests = {
-            cell_id(rest := {k: v for k, v in cell.axes.items() if k != axis}): rest
-            for cell in planner.select(options.only)[0]
-        }
-        if len(rests) > 1:
-            raise UsageError(
-                f"the other axes have {len(rests)} combinations, such as {next(iter(rests))}", "choose one with --only"
-            )
-        # Apart from the matrix's results, and with the lock left as it is.
-        store = Store(shared.results_folder(options) / "cells/.bisect")
-
-        def test(value: str) -> CellResult:
-            axes = {**next(iter(rests.values())), axis: value}
-            with Session(
-                planner.plan([Cell(id=cell_id(axes), axes=axes)], []), Options(options.engine), progress
-            ) as session:
-                return MatrixRun(session, store).run().cells[0]
-
-        values = values_between(planner, axis, good, bad)
-        found = bisect(values, test)
+        found = bisect_axis(planner, options.axis, (options.good, options.bad), options.only, run)
     if options.json:
-        console.show_json(axis=axis, values=len(values), **vars(found))
-        return 0
-    lines = [f"first bad {axis}: {found.first_bad}", f"last good {axis}: {found.last_good}"]
-    if found.skipped:
-        lines.append(
-            wrapped(
-                "these lie between and could not be tested, so one of them may be the "
-                f"first: {', '.join(found.skipped)}"
-            )
-        )
-    console.show(
-        "\n".join([*lines, f"tried {found.tried} of {len(values)} values", "", render_findings(found.failure.findings)])
-    )
+        console.show_json(axis=options.axis, **vars(found))
+    else:
+        console.show(render_bisection(options.axis, found))
     return 0

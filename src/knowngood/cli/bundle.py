@@ -5,10 +5,10 @@ from pathlib import Path
 from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.cli.planning import make_plan
+from knowngood.handoff.bundle import write_bundle
 from knowngood.report.terminal import shortest_path
 from knowngood.report.text import plural
 from knowngood.results.store import Store
-from knowngood.run.bundle import write_bundle
 
 EXAMPLES = ["knowngood bundle --profile gpu", "python3 bundle.pyz    # on the GPU machine"]
 

@@ -1,17 +1,16 @@
 import argparse
-import fnmatch
 import time
 
 from knowngood.cli import console
 from knowngood.cli import options as shared
-from knowngood.errors import UsageError
 from knowngood.files import cache_root
+from knowngood.layers import cache
 from knowngood.platforms import require_supported_platform
 from knowngood.report.terminal import columns
 from knowngood.report.text import plural, size
+from knowngood.run.housekeeping import prune
 
 EXAMPLES = ["knowngood cache", "knowngood cache prune --unused-days 7", "knowngood cache prune 'torch-2.7*'"]
-_DAY = 86400
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +29,6 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _list(options: argparse.Namespace) -> int:
-    from knowngood.layers import cache
-
     total = cache.disk_usage(cache_root())
     rows = [
         (name, cache.disk_usage(cache.layer_path(name)), time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(used)))
@@ -50,28 +47,11 @@ def _list(options: argparse.Namespace) -> int:
 
 
 def _prune(options: argparse.Namespace) -> int:
-    from knowngood.layers import cache
-    from knowngood.run.housekeeping import prune_leftovers
-
-    layers, before = cache.last_uses(), cache.disk_usage(cache_root())
-    cutoff = time.time() - (-1 if options.all else options.unused_days * _DAY)
-    doomed = [] if options.names else [name for name, used in layers.items() if used < cutoff]
-    for pattern in options.names:
-        if not (matching := fnmatch.filter(layers, pattern)):
-            raise UsageError(f"no layer matches {pattern}", "`knowngood cache` lists them")
-        doomed += matching
-    removed = [name for name in dict.fromkeys(doomed) if cache.remove_layer(name)]
-    prune_leftovers(0 if options.names else cutoff, removed)
-    in_use, freed = sorted(set(doomed) - set(removed)), max(before - cache.disk_usage(cache_root()), 0)
+    pruned = prune(options.names, None if options.all else options.unused_days)
     if options.json:
-        console.show_json(removed=removed, in_use=in_use, bytes_freed=freed)
-    else:
-        console.show(
-            "\n".join(
-                [
-                    *(f"kept {name}: a run is using it" for name in in_use),
-                    f"removed {plural(len(removed), 'layer')}, and freed {size(freed)}",
-                ]
-            )
-        )
+        console.show_json(**vars(pruned))
+        return 0
+    for name in pruned.in_use:
+        console.show(f"kept {name}: a run is using it")
+    console.show(f"removed {plural(len(pruned.removed), 'layer')}, and freed {size(pruned.bytes_freed)}")
     return 0

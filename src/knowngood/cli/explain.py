@@ -9,6 +9,8 @@ from knowngood.diagnose.text import read_lines
 from knowngood.errors import UsageError
 from knowngood.model import CellResult
 from knowngood.report.findings import render_findings
+from knowngood.report.text import paragraphs
+from knowngood.versions import TorchVersion
 
 EXAMPLES = ['python -c "import flash_attn" 2>&1 | knowngood explain --torch 2.3.0', "knowngood explain build.log"]
 
@@ -38,24 +40,24 @@ def _read(name: str) -> list[str]:
 
 def execute(options: argparse.Namespace) -> int:
     findings = explain_text(_read(options.file), options.torch)
-    good, route = _known_good(options.origin, options.torch) if options.origin else ([], "")
+    good: list[CellResult] = []
+    route = ""
+    if options.origin:
+        good, route = _known_good(options.origin, options.torch)
     if options.json:
         console.show_json(findings=findings, known_good=good)
     else:
-        console.show(render_findings(findings) + route)
+        console.show(paragraphs(render_findings(findings), route))
     return 0
 
 
-def _known_good(origin: str, torch: str | None) -> tuple[list[CellResult], str]:
+def _known_good(origin: str, torch: TorchVersion | None) -> tuple[list[CellResult], str]:
     from knowngood.report.lookup import route_to
     from knowngood.results.lookup import load_cells, look_up
 
-    query = {"torch": torch} if torch else {}
+    query = {"torch": str(torch)} if torch else {}
     answer = look_up(load_cells(origin), query)
     good = (answer.matches or answer.nearest)[:1]
-    return (
-        good,
-        f"\n\nbuilt from source, this is known to work:\n{route_to(good[0], query)}"
-        if good
-        else "\n\nno cell is known to work",
-    )
+    if not good:
+        return [], "no cell is known to work"
+    return good, f"built from source, this is known to work:\n{route_to(good[0], query)}"

@@ -5,7 +5,7 @@ from pathlib import Path
 from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.cli.planning import plan_one_cell
-from knowngood.run.export import export_cell
+from knowngood.handoff.export import export_cell
 from knowngood.run.session import Options, Session
 
 EXAMPLES = ["knowngood export cuda12.6-torch2.7.1-gcc12 --to /tmp/cell"]

@@ -6,14 +6,13 @@ from collections.abc import Collection
 
 from knowngood.cli import console
 from knowngood.cli import options as shared
-from knowngood.errors import EXIT_FAILED, EXIT_USAGE
-from knowngood.model import Results
+from knowngood.errors import EXIT_USAGE
+from knowngood.model import Results, now
 from knowngood.report.pages import write_reports
 from knowngood.report.terminal import render_results, shortest_path
 from knowngood.results.history import record_run
 from knowngood.results.store import Store, as_json
-from knowngood.run.cell import now
-from knowngood.run.expectations import exit_status
+from knowngood.run.expectations import exit_status, regression_status
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -36,18 +35,16 @@ def finish(
         return results
 
     results = store.change(conclude)
-    visible = (
-        results if shown is None else results.model_copy(update={"cells": [c for c in results.cells if c.id in shown]})
-    )
+    visible = results if shown is None else results.but(cells=[cell for cell in results.cells if cell.id in shown])
     console.show(render_results(visible, store.folder), to_stderr=options.json)
     console.show(f"page: {shortest_path(store.folder / 'index.html')}", to_stderr=options.json)
     if options.json:
         sys.stdout.write(as_json(results))
     cells = [cell for cell in results.cells if cell.id in touched]
-    status = exit_status(cells, options.require == "verified")
+    if only_regressions:
+        status = regression_status(cells, results.changes or [])
+    else:
+        status = exit_status(cells, options.require == "verified")
     if status == EXIT_USAGE:
         console.show("error: there was no cell to run", to_stderr=True)
-    elif only_regressions:
-        broken = {change.id for change in results.changes or [] if change.kind == "broken"}
-        return EXIT_FAILED if any(cell.id in broken and not cell.known_failure for cell in cells) else 0
     return status

@@ -1,13 +1,14 @@
 import argparse
-import contextlib
 
 from knowngood.cli import console
 from knowngood.cli import options as shared
-from knowngood.config.values import LATEST, normalize_pattern, numbers
-from knowngood.errors import EXIT_FAILED, UnavailableError, UsageError
-from knowngood.model import CellResult, natural_key
-from knowngood.report.lookup import render_answer
+from knowngood.config.values import LATEST, normalize_pattern
+from knowngood.errors import EXIT_FAILED, UsageError
+from knowngood.machine.here import describe_machine
+from knowngood.model import CellResult
+from knowngood.report.lookup import render_answer, render_machine
 from knowngood.results.lookup import gpu_capability, load_cells, look_up
+from knowngood.versions import natural_key, numbers
 
 EXAMPLES = [
     "knowngood lookup --torch 2.7 --cuda 12.6 --gpu H100",
@@ -29,35 +30,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add(parser)
 
 
-def _this_machine() -> tuple[dict[str, str], list[str]]:
-    """The query that this machine makes, and its three CUDA versions in words."""
-    from knowngood.layers import system
-    from knowngood.run.doctor import this_gpu
-
-    gpu = this_gpu()
-    python = system.current_python()
-    found = {"python": python.version}
-    with contextlib.suppress(UnavailableError):
-        found["cuda"] = system.toolkit().version
-    with contextlib.suppress(UnavailableError):
-        found["compiler"] = system.compiler().version
-    if python.torch:
-        build = f"cu{python.torch_cuda.replace('.', '')}" if python.torch_cuda else "cpu"
-        found["torch"] = f"{python.torch.partition('+')[0]}+{build}"
-    if gpu:
-        found |= {"gpu": gpu.capability} | ({"driver": gpu.driver} if numbers(gpu.driver) else {})
-    return found, [
-        "driver  " + (f"CUDA {gpu.cuda}: the newest that it can run ({gpu.driver}, {gpu.name})" if gpu else "no GPU"),
-        "nvcc    " + (f"CUDA {found['cuda']}: what builds an extension" if "cuda" in found else "not installed"),
-        "torch   "
-        + (
-            f"CUDA {python.torch_cuda or 'none'}: the runtime that it loads ({python.torch})"
-            if python.torch
-            else "not installed"
-        ),
-    ]
-
-
 def _asked(options: argparse.Namespace, cells: list[CellResult]) -> dict[str, str]:
     query = {}
     for axis in (axis for axis in _AXES if getattr(options, axis)):
@@ -66,18 +38,17 @@ def _asked(options: argparse.Namespace, cells: list[CellResult]) -> dict[str, st
         except ValueError as error:
             raise UsageError(f"--{axis}: {error}") from None
         if query[axis] == LATEST:
-            query[axis] = max(
-                (c.axes[axis] for c in cells if numbers(c.axes.get(axis, ""))), key=natural_key, default=LATEST
-            )
+            releases = [cell.axes[axis] for cell in cells if numbers(cell.axes.get(axis, ""))]
+            query[axis] = max(releases, key=natural_key, default=LATEST)
     if options.driver and not numbers(options.driver) >= (100,):
         raise UsageError(
             f"--driver {options.driver}: give the driver's own version, such as 550.54, not its CUDA version"
         )
-    return (
-        query
-        | ({"gpu": gpu_capability(options.gpu)} if options.gpu else {})
-        | ({"driver": options.driver} if options.driver else {})
-    )
+    if options.gpu:
+        query["gpu"] = gpu_capability(options.gpu)
+    if options.driver:
+        query["driver"] = options.driver
+    return query
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -85,8 +56,9 @@ def execute(options: argparse.Namespace) -> int:
     cells = load_cells(options.origin or str(shared.results_folder(options)))
     query, here = _asked(options, cells), None
     if options.here:
-        here, lines = _this_machine()
-        console.show("\n".join(lines) + "\n", to_stderr=options.json)
+        machine = describe_machine()
+        here = machine.query
+        console.show(render_machine(machine) + "\n", to_stderr=options.json)
         asked_by_cells = {"gpu", "driver"} | {axis for cell in cells for axis in cell.axes}
         query = {name: value for name, value in here.items() if name in asked_by_cells} | query
     answer = look_up(cells, query, options.require == "verified")

@@ -57,7 +57,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _complain(message: str, fix: str = "") -> None:
     from knowngood.cli.console import show
-    from knowngood.fetch.settings import redact
+    from knowngood.redaction import redact
 
     show(redact(f"error: {message}" + (f"\n  fix: {fix}" if fix else "")), to_stderr=True)
 

@@ -4,6 +4,8 @@ import argparse
 import re
 from pathlib import Path
 
+from knowngood.versions import TorchVersion
+
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document, and all else on standard error")
@@ -64,14 +66,15 @@ def byte_size(text: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(i?)B?", text, re.IGNORECASE)
     if not match:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 20GB")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** ("KMGT".index(match[2].upper()) + 1))
+    base, power = 1024 if match[3] else 1000, "KMGT".index(match[2].upper()) + 1
+    return int(float(match[1]) * base**power)
 
 
-def torch_version(text: str) -> str:
+def torch_version(text: str) -> TorchVersion:
     version = re.sub(r"^(torch)?(==|-|v)?", "", text.strip().lower())
     if not re.fullmatch(r"\d{1,3}\.\d{1,3}[\w.+]*", version, re.ASCII):
         raise argparse.ArgumentTypeError(f"{text!r} is not a torch version such as 2.7.1 or 2.7.1+cu126")
-    return version
+    return TorchVersion.parse(version)
 
 
 def results_folder(options: argparse.Namespace) -> Path:

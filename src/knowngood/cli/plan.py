@@ -1,12 +1,12 @@
 import argparse
 import json
 
+from knowngood.cell.verdict import untested
 from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.cli.planning import make_plan
 from knowngood.plan.cost import cost_of
 from knowngood.report.plan import render_plan
-from knowngood.run.cell import untested
 
 EXAMPLES = ["knowngood plan", "knowngood plan --profile nightly --update"]
 

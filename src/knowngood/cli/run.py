@@ -4,8 +4,8 @@ from knowngood.cli import console, finishing
 from knowngood.cli import options as shared
 from knowngood.cli.planning import make_plan
 from knowngood.results.store import Store
-from knowngood.run.matrix import MatrixRun
-from knowngood.run.session import Options, Session
+from knowngood.run.matrix import run_matrix
+from knowngood.run.session import Options
 
 EXAMPLES = [
     "knowngood run",
@@ -40,17 +40,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     chosen = Options(
-        options.engine,
-        options.jobs,
-        not options.no_cache,
-        options.confirm_imports,
-        options.cache_limit,
-        options.scheduler,
+        engine=options.engine,
+        jobs=options.jobs,
+        use_cache=not options.no_cache,
+        confirm_imports=options.confirm_imports,
+        cache_limit=options.cache_limit,
+        scheduler=options.scheduler,
     )
     with console.progress_display() as progress:
         plan = make_plan(options, progress)
         store = Store(shared.results_folder(options))
-        with Session(plan, chosen, progress) as session:
-            MatrixRun(session, store).run()
+        run_matrix(plan, chosen, store, progress)
     selected = {planned.cell.id for planned in plan.cells}
     return finishing.finish(options, store, selected, selected)

@@ -2,11 +2,12 @@ import argparse
 import contextlib
 import os
 import shlex
+from dataclasses import replace
 
+from knowngood.cell.build_stage import prepare_build
 from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.cli.planning import plan_one_cell
-from knowngood.run.build_stage import BuildStage
 from knowngood.run.session import Options, Session
 
 EXAMPLES = ["knowngood shell cuda12.6-torch2.7.1-gcc12", "knowngood shell cuda=12.6,torch=2.7 --run 'nvcc --version'"]
@@ -25,12 +26,11 @@ def execute(options: argparse.Namespace) -> int:
             plan, planned = plan_one_cell(options, progress)
             session = stack.enter_context(Session(plan, Options(options.engine), progress))
             workspace = stack.enter_context(session.workspace(planned))
-        stage = BuildStage(planned, session.config.build, workspace, session.sharing)
-        variables, build = stage.prepare()
-        variables |= {"TERM": os.environ.get("TERM", "dumb"), "PS1": r"(cell) \w \$ ", "BUILD": shlex.join(build)}
+        build, _ = prepare_build(planned, session.config.build, workspace, session.sharing)
+        added = {"TERM": os.environ.get("TERM", "dumb"), "PS1": r"(cell) \w \$ ", "BUILD": shlex.join(build.argv)}
         if not options.run:
             console.show(
                 "This is a private copy of the source; it goes when you exit. `eval $BUILD` builds it.", to_stderr=True
             )
         argv = [workspace.bash, "-c", options.run] if options.run else [workspace.bash, "--norc"]
-        return workspace.engine.interact(workspace.command(argv, variables, stage.cwd))
+        return workspace.engine.interact(replace(build, argv=argv, env={**build.env, **added}))

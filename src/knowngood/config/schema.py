@@ -5,14 +5,15 @@ import os
 import re
 import shlex
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from knowngood.causes import CAUSES
 from knowngood.config import values
-from knowngood.model import AXES, Cause
+from knowngood.model import AXES
 
 OFF = "none"
 
@@ -56,9 +57,9 @@ def _own_axis(name: str) -> str:
     return _identifier(name)
 
 
-def _cause(name: Any) -> Any:
-    if isinstance(name, str) and name not in get_args(Cause):
-        raise ValueError(f"there is no cause `{name}`; {values.suggestion(name, get_args(Cause))}")
+def _cause(name: str) -> str:
+    if name not in CAUSES:
+        raise ValueError(f"there is no cause `{name}`; {values.suggestion(name, CAUSES)}")
     return name
 
 
@@ -218,7 +219,9 @@ class Build(Section):
 
     @property
     def kind(self) -> Literal["wheel", "jit", "command"]:
-        return "jit" if self.jit else "command" if self.run else "wheel"
+        if self.jit:
+            return "jit"
+        return "command" if self.run else "wheel"
 
 
 class Test(Section):
@@ -255,7 +258,7 @@ class Toolkit(Section):
 
 class KnownFailure(Section):
     where: Where
-    cause: Annotated[Cause, BeforeValidator(_cause)]
+    cause: Annotated[str, AfterValidator(_cause), Field(json_schema_extra={"enum": [*CAUSES]})]
     reason: str = ""
 
 
@@ -263,6 +266,7 @@ def _address_setting(variable: str, default: str) -> Any:
     return Field(default_factory=lambda: os.environ.get(variable) or default, validate_default=True)
 
 
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
 NVIDIA_CUTLASS = "https://github.com/NVIDIA/cutlass.git"
 
 
@@ -272,7 +276,7 @@ class Config(Section):
     )
     matrix: Matrix
     sample: Literal["all", "pairwise"] = "all"
-    torch_index: Address = _address_setting("KNOWNGOOD_TORCH_INDEX", "https://download.pytorch.org/whl")
+    torch_index: Address = _address_setting("KNOWNGOOD_TORCH_INDEX", PYTORCH_INDEX)
     cutlass_repository: Address = _address_setting("KNOWNGOOD_CUTLASS_REPOSITORY", NVIDIA_CUTLASS)
     cuda_images: Address = _address_setting("KNOWNGOOD_CUDA_IMAGES", "nvidia/cuda")
     toolkits: dict[Annotated[str, _axis("cuda")], Toolkit] = {}

@@ -6,11 +6,11 @@ import operator
 import re
 from collections.abc import Callable, Iterable
 
-from knowngood.model import PINNED, SYSTEM, natural_key
+from knowngood.model import PINNED, SYSTEM
+from knowngood.versions import NUMBER, Arch, CompilerVersion, TorchVersion, is_release, minor_of, natural_key, numbers
 
 LATEST = "latest"
-_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,3}"
-_CLAUSE = re.compile(rf"(>=|<=|==|!=|~=|>|<|=|)v?({_NUMBER})(\.\*|\.x)?")
+_CLAUSE = re.compile(rf"(>=|<=|==|!=|~=|>|<|=|)v?({NUMBER})(\.\*|\.x)?")
 _COMPARE = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt, "!=": operator.ne}
 _COMPILER = re.compile(r"(gcc|g\+\+|gxx|gnu|clang\+\+|clangxx|clang|llvm)[-_@]?(.*)")
 _ARCH = re.compile(r"(?:sm|compute|cc)?[_-]?(?:([0-9]{1,2})\.([0-9])|([0-9]{1,2})([0-9]))([af]?)(\+ptx)?")
@@ -21,21 +21,6 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     known = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.55)
     return f"did you mean `{known[near[0]]}`?" if near else f"choose from {', '.join(known.values()) or 'nothing'}"
-
-
-def numbers(version: str) -> tuple[int, ...]:
-    """The leading numbers of a version; none for a commit or a name."""
-    match = re.match(rf"{_NUMBER}(?=$|[.+-]|(?:a|b|rc|f)[0-9]*(?:$|\+))", version)
-    return tuple(map(int, match[0].split("."))) if match else ()
-
-
-def minor_of(version: str) -> str:
-    return ".".join(map(str, numbers(version)[:2]))
-
-
-def is_release(value: str) -> bool:
-    """A number with dots, or a bare major version. Longer runs of digits are commits."""
-    return bool(re.fullmatch(_NUMBER, value)) and ("." in value or len(value) <= 2)
 
 
 def is_range(spec: str) -> bool:
@@ -76,11 +61,11 @@ def _cuda(text: str) -> str:
 
 
 def _torch(text: str) -> str:
-    release, _, build = re.sub(r"^(py)?torch[-_]?", "", text).partition("+")
-    spec = _version_spec(release, '2.7, 2.7.1+cu126, ">=2.10" or latest')
-    if build and not re.fullmatch(r"cu1[0-9]\.?[0-9]", build):
+    written = TorchVersion.parse(re.sub(r"^(py)?torch[-_]?", "", text))
+    spec = _version_spec(written.release, '2.7, 2.7.1+cu126, ">=2.10" or latest')
+    if written.build and not re.fullmatch(r"cu1[0-9]\.?[0-9]", written.build):
         raise ValueError("names no CUDA build; write it like 2.7.1+cu126")
-    return f"{spec}+{build.replace('.', '')}" if build else spec
+    return str(TorchVersion(spec, written.build.replace(".", "")))
 
 
 def _python(text: str) -> str:
@@ -100,7 +85,8 @@ def _arch(text: str) -> str:
     match = _ARCH.fullmatch(text)
     if not match:
         raise ValueError("is not a GPU architecture; write it like 8.0, sm_90, 9.0a or 8.0+PTX")
-    return f"{int(match[1] or match[3])}.{match[2] or match[4]}{match[5]}{'+PTX' if match[6] else ''}"
+    digits = "".join(filter(None, match.groups()[:4]))
+    return str(Arch(int(digits), match[5], with_ptx=bool(match[6])))
 
 
 def git_ref(text: str) -> str:
@@ -166,11 +152,11 @@ def value_matches(axis: str, pattern: str, value: str) -> bool:
     if pattern in (value, "*"):
         return True
     if axis == "torch":
-        spec, _, build = pattern.partition("+")
-        return version_matches(spec, value) and build in ("", value.partition("+")[2])
+        torch = TorchVersion.parse(pattern)
+        return version_matches(torch.release, value) and torch.build in ("", TorchVersion.parse(value).build)
     if axis == "compiler":
-        family, _, spec = pattern.partition("-")
-        return value.startswith(family + "-") and version_matches(spec, value.partition("-")[2])
+        wanted, found = CompilerVersion.parse(pattern), CompilerVersion.parse(value)
+        return wanted.family == found.family and version_matches(wanted.release, found.release)
     if axis == "arch":
         return version_matches(pattern, value) if is_range(pattern) else pattern == value.removesuffix("+PTX")
     if axis in ("cuda", "python") or (axis == "cutlass" and is_release(value)):

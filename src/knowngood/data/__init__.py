@@ -1,1 +1,4 @@
-"""Version facts with their sources, and the symbol index."""
+"""What we ship about released versions: facts with their sources, and the symbol index.
+
+It downloads nothing. `diagnose.index_builder` makes the index.
+"""

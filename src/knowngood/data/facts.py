@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from knowngood.data.symbol_index import load_index
+from knowngood.versions import Arch, CudaVersion
+
+OLDEST_ON_CONDA = CudaVersion(12, 0)  # conda-forge has no nvcc before it
 
 
 @dataclass(frozen=True)
@@ -22,19 +25,19 @@ def _tables() -> dict[str, dict[str, Any]]:
 
 
 @functools.cache
-def cuda_releases() -> dict[str, CudaFacts]:
+def cuda_releases() -> dict[CudaVersion, CudaFacts]:
     return {
-        version: CudaFacts(
+        CudaVersion.parse(version): CudaFacts(
             {family: row[family] for family in ("gcc", "clang") if family in row},
-            tuple(f"{arch[:-1]}.{arch[-1]}" for arch in row["archs"].split()),
+            tuple(Arch.parse(arch).capability for arch in row["archs"].split()),
             row.get("image"),
         )
         for version, row in _tables()["cuda"].items()
     }
 
 
-def least_driver(cuda: str) -> str | None:
-    return _tables()["driver"].get(cuda.partition(".")[0])
+def least_driver(cuda_major: int) -> str | None:
+    return _tables()["driver"].get(str(cuda_major))
 
 
 def gcc_that_brings(symbol_version: str) -> str | None:
@@ -46,6 +49,7 @@ def gpus() -> dict[str, list[str]]:
     return _tables()["gpus"]
 
 
-def default_torch_cuda(release: str) -> str | None:
+def default_torch_cuda(release: str) -> CudaVersion | None:
     """The CUDA version of the default index's build of a torch release."""
-    return load_index("torch").traits.get(release, {}).get("cuda") or None
+    cuda = load_index("torch").traits.get(release, {}).get("cuda")
+    return CudaVersion.parse(cuda) if cuda else None

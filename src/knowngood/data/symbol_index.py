@@ -19,7 +19,8 @@ from typing import Literal
 
 from knowngood.errors import FormatError
 from knowngood.files import cache_root, write_atomically
-from knowngood.model import FORMAT, natural_key
+from knowngood.model import FORMAT
+from knowngood.versions import natural_key
 
 Family = Literal["torch", "cudart"]
 SHIPPED = Path(__file__).parent

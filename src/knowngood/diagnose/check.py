@@ -10,19 +10,18 @@ from knowngood.binary.elf import Elf, Need
 from knowngood.binary.loader import Process, Resolution
 from knowngood.binary.torch_process import has_cxx11_abi, import_torch, start_python
 from knowngood.binary.view import View
-from knowngood.config.values import minor_of
-from knowngood.data import facts
+from knowngood.causes import Cause
 from knowngood.data.symbol_index import load_index
+from knowngood.diagnose.assumed_torch import TORCH_SONAME, AssumedTorch
 from knowngood.diagnose.build_evidence import BuildEvidence
 from knowngood.diagnose.context import Context, Missing
 from knowngood.diagnose.symbols import distinct, explain_resolution, explain_symbol
-from knowngood.diagnose.system_symbols import NVIDIA_SONAME, cuda_library_of, explain_library
-from knowngood.diagnose.torch_symbols import REBUILD, indexed_release, is_torch_symbol, string_abi, uses_cxx11_abi
-from knowngood.layers.system import Interpreter
+from knowngood.diagnose.system_symbols import PYTHON_SYMBOL
+from knowngood.diagnose.torch_symbols import REBUILD, indexed_release, is_torch_symbol, uses_cxx11_abi
+from knowngood.layers.system import torch_of
+from knowngood.messages import Interpreter
 from knowngood.model import Finding
-
-_TORCH_SONAME = re.compile(r"lib(c10|torch|shm|caffe2)\w*\.so")
-_COMES_WITH_TORCH = re.compile(r"lib(cudart|gomp|python3)")
+from knowngood.versions import TorchVersion, minor_of
 
 
 @dataclass
@@ -52,7 +51,7 @@ def links_with(binaries: Sequence[Elf]) -> list[str]:
     return [release for release in index.releases if release in releases]
 
 
-def torch_findings(binaries: Sequence[Elf], torch: str) -> list[Finding] | None:
+def torch_findings(binaries: Sequence[Elf], torch: TorchVersion) -> list[Finding] | None:
     """What the index says that this torch lacks. None where it can't say."""
     release = indexed_release(torch)
     if not release or uses_cxx11_abi(torch) is None:
@@ -61,91 +60,35 @@ def torch_findings(binaries: Sequence[Elf], torch: str) -> list[Finding] | None:
     return [explain_symbol(Missing(name), Context(torch=torch)) for name in lacking]
 
 
-def _torch_cuda(torch: str) -> str | None:
-    named = re.search(r"\+cu(\d+)(\d)$", torch)
-    return (
-        ".".join(named.groups())
-        if named
-        else None
-        if "+" in torch
-        else facts.default_torch_cuda(indexed_release(torch) or "")
-    )
-
-
-class _Assumptions:
-    """Stands in for a torch that is not installed, by what the index says of its release."""
-
-    def __init__(self, torch: str | None) -> None:
-        self.torch, self.release = torch or "", indexed_release(torch)
-        self.cuda = _torch_cuda(self.torch)
-
-    def has_library(self, soname: str) -> bool:
-        return bool(_TORCH_SONAME.match(soname) or NVIDIA_SONAME.match(soname) or _COMES_WITH_TORCH.match(soname))
-
-    def has_symbol(self, need: Need, assumed: Sequence[str]) -> bool:
-        missing = Missing(need.name)
-        with_torch = any(map(_TORCH_SONAME.match, assumed))
-        if is_torch_symbol(missing) and not need.version:
-            abi, present = string_abi(missing.demangled), uses_cxx11_abi(self.torch)
-            if self.release and (abi is None or present is not None):
-                return self.release in load_index("torch").exported_by(need.name)
-            return None in (abi, present) or abi == present  # nothing else is claimed of a release that is not indexed
-        if (need.library or "").startswith("libcudart") and with_torch and self.cuda:
-            having, indexed = load_index("cudart").exported_by(need.name), load_index("cudart").releases
-            same_major = str(need.library).split(".")[2] == self.cuda.partition(".")[0]
-            return not (same_major and self.cuda in indexed and having) or self.cuda in having
-        if need.library in assumed or re.match(r"_?Py[A-Z_]", need.name):
-            return True
-        # Through torch's own dependencies.
-        in_cuda = cuda_library_of(need.name) or load_index("cudart").exported_by(need.name)
-        return bool((with_torch or need.version) and (in_cuda or re.match(r"GOMP_|omp_", need.name))) or bool(
-            in_cuda and any(f"lib{cuda_library_of(need.name)}" in name for name in assumed)
-        )
-
-    def library_findings(self, resolution: Resolution, context: Context) -> list[Finding]:
-        """Libraries that this torch certainly does not bring."""
-        absent = []
-        for soname in dict.fromkeys(resolution.assumed):
-            runtime = re.match(r"libcudart\.so\.(\d+)", soname)
-            if (
-                (self.torch.endswith("+cpu") and re.match(r"lib(c10|torch)_cuda", soname))
-                or (runtime and "+cu" in self.torch and self.cuda and runtime[1] != self.cuda.partition(".")[0])
-                or (re.match(r"libtorch_cuda_(cu|cpp)", soname) and self.torch.startswith("2."))
-            ):
-                absent.append(soname)
-        return [explain_library(soname, resolution.root.path, context, torch_is_loaded=True) for soname in absent]
-
-
 def _wrong_python(elf: Elf, version: str) -> Finding | None:
     tag = re.search(r"\.cpython-(\d)(\d+)", elf.path.name)
     if not tag or ".".join(tag.groups()) == minor_of(version):
         return None
     message = f"{elf.path.name} was built for Python {tag[1]}.{tag[2]}, and Python {version} will not import it"
     fix = f"install a build for this Python, or rebuild it: {REBUILD}; or name its Python with --python"
-    return Finding(cause="python-abi", blame="combination", message=message, evidence=elf.path.name, fix=fix)
+    return Finding.of(Cause.PYTHON_ABI, message, elf.path.name, fix)
 
 
 class Checker:
     """`seen` gives each binary's path as Python would see it; `mounts` puts an unpacked wheel there."""
 
     def __init__(
-        self, seen: dict[Elf, str], mounts: dict[str, Path], python: Interpreter | None, torch: str | None
+        self, seen: dict[Elf, str], mounts: dict[str, Path], python: Interpreter | None, torch: TorchVersion | None
     ) -> None:
         self._seen, self._python = seen, python
         self._view = View({"/": Path("/"), **mounts})
         self._library_path = [os.path.abspath(f) for f in os.environ.get("LD_LIBRARY_PATH", "").split(":") if f]
         self._process = Process(self._view, self._library_path)
-        uses_torch = needs_torch(list(seen)) or any(_TORCH_SONAME.match(name) for elf in seen for name in elf.needed)
+        uses_torch = needs_torch(list(seen)) or any(TORCH_SONAME.match(name) for elf in seen for name in elf.needed)
         installed = python and python.torch_folder
-        self._assumed = _Assumptions(torch) if torch or (uses_torch and not installed) else None
+        self._assumed = AssumedTorch(torch) if torch or (uses_torch and not installed) else None
         self.checked = Checked(against=f"torch {torch}, by the symbol index")
         if python:
             start_python(self._process, python.executable)
             self.checked.against = f"Python {python.version} at {python.executable}"
         if python and python.torch_folder and python.torch:
             import_torch(self._process, python.torch_folder)
-            build = f"+cu{python.torch_cuda.replace('.', '')}" if python.torch_cuda else "+cpu"
-            torch = python.torch if "+" in python.torch else python.torch + build
+            torch = torch_of(python)
             self.checked.against = f"torch {torch} and {self.checked.against}"
         self._context = Context(torch=torch, torch_has_cxx11_abi=has_cxx11_abi(self._process))
         if self._assumed:
@@ -163,22 +106,23 @@ class Checker:
         program.assumes = self._process.assumes
         return program.start(self._seen[elf])
 
+    def _evidence(self) -> BuildEvidence:
+        libraries = [elf.path for elf in self._seen]
+        if self._python and self._python.torch_folder:
+            libraries += sorted(Path(self._python.torch_folder, "lib").glob("*.so"))
+        return BuildEvidence({elf.path: elf.path.name for elf in self._seen}, libraries=libraries)
+
     def _findings(self, elf: Elf, resolution: Resolution) -> list[Finding]:
         wrong_python = _wrong_python(elf, self._python.version) if self._python else None
-        kept = [
-            (need, needer)
-            for need, needer in resolution.missing_symbols
-            if not (self._assumed and self._assumed.has_symbol(need, resolution.assumed))
-            and not (wrong_python and re.match(r"_?Py[A-Z_]", need.name))
-        ]
+
+        def is_news(need: Need) -> bool:
+            if wrong_python and PYTHON_SYMBOL.match(need.name):
+                return False
+            return not (self._assumed and self._assumed.has_symbol(need, resolution.assumed))
+
+        kept = [(need, needer) for need, needer in resolution.missing_symbols if is_news(need)]
         resolution = replace(resolution, missing_symbols=kept)
-        context = self._context
-        if not resolution.resolves:
-            folder = Path(self._python.torch_folder, "lib") if self._python and self._python.torch_folder else None
-            libraries = [*(other.path for other in self._seen), *(sorted(folder.glob("*.so")) if folder else ())]
-            context = BuildEvidence(
-                {other.path: other.path.name for other in self._seen}, libraries=libraries
-            ).added_to(context)
+        context = self._context if resolution.resolves else self._evidence().added_to(self._context)
         if elf.is_executable:
             context = replace(context, torch=None)
         absent = self._assumed.library_findings(resolution, context) if self._assumed else []

@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from knowngood.binary.demangle import demangle, readable
-from knowngood.model import Blame, Cause, Finding
+from knowngood.causes import Cause
+from knowngood.model import Finding
+from knowngood.versions import TorchVersion
+
+_MOST_PLACES = 4
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,16 @@ class Missing:
 
     @property
     def subject(self) -> str:
-        return self.needed_by.rpartition("/")[2] or ("the link" if self.at_link_time else "the extension")
+        if name := self.needed_by.rpartition("/")[2]:
+            return name
+        return "the link" if self.at_link_time else "the extension"
 
 
 @dataclass(frozen=True)
 class Context:
     """Pasted text gives little of this, `check` more, and a cell all of it."""
 
-    torch: str | None = None
+    torch: TorchVersion | None = None
     torch_has_cxx11_abi: bool | None = None
     built_here: bool = False  # with the same torch and toolkit that load it
     # The project's own definitions, each with the file that has it. None where no binary was seen.
@@ -48,23 +54,22 @@ class Context:
 
 
 def symbol_finding(
-    missing: Missing, context: Context, cause: Cause, blame: Blame, message: str, fix: str, *more: str, **fields: Any
+    missing: Missing, context: Context, cause: Cause, message: str, fix: str = "", *more: str, **fields: Any
 ) -> Finding:
-    """`more` are further lines of evidence."""
+    """`more` are further lines of evidence, and `fields` further fields of the finding."""
+    needs = f"needs    {readable(missing.demangled)}"
+    if missing.version:
+        needs += f"  ({missing.version})"
+    if places := _places(missing, context):
+        needs += f"    used in {', '.join(places[:_MOST_PLACES])}"
+    if len(places) > _MOST_PLACES:
+        needs += f" and {len(places) - _MOST_PLACES} more"
+    finding = Finding.of(cause, message, "\n".join([needs, *filter(None, more)]), fix)
+    return finding.but(symbol=missing.symbol if missing.is_mangled else None, demangled=missing.demangled, **fields)
+
+
+def _places(missing: Missing, context: Context) -> list[str]:
+    """Where the linker saw it used, and then the other files that use it."""
     named = {place.partition(":")[0] for place in missing.places}
-    places = list(
-        dict.fromkeys([*missing.places, *(user for user in context.users_of(missing.symbol) if user not in named)])
-    )
-    needs = f"needs    {readable(missing.demangled)}" + (f"  ({missing.version})" if missing.version else "")
-    if places:
-        needs += f"    used in {', '.join(places[:4])}" + (f" and {len(places) - 4} more" if len(places) > 4 else "")
-    return Finding(
-        cause=cause,
-        blame=blame,
-        message=message,
-        evidence="\n".join([needs, *filter(None, more)]),
-        fix=fix,
-        symbol=missing.symbol if missing.is_mangled else None,
-        demangled=missing.demangled,
-        **fields,
-    )
+    others = [user for user in context.users_of(missing.symbol) if user not in named]
+    return list(dict.fromkeys([*missing.places, *others]))

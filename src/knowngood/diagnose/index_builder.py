@@ -13,8 +13,8 @@ from knowngood.data.symbol_index import SHIPPED, Family, SymbolIndex, index_path
 from knowngood.errors import UsageError
 from knowngood.fetch import archives, http, index
 from knowngood.files import cache_root, walk_files
-from knowngood.model import natural_key
 from knowngood.progress import Progress
+from knowngood.versions import natural_key
 
 Exports = tuple[set[str], dict[str, str]]
 Readers = dict[str, Callable[[Path], Exports]]

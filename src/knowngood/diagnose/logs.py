@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from knowngood.causes import CAUSES, Cause
 from knowngood.diagnose import mentions, text
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.symbols import distinct, explain_symbol
 from knowngood.diagnose.system_symbols import explain_library, explain_version
 from knowngood.model import Finding
+from knowngood.versions import TorchVersion
 
 MAX_SYMBOLS = 500
 _WARNING = re.compile(r"[)\d]: (warning|note|remark)\b|^(nvcc|ptxas|cc1plus|ld) ?:? ?warning|#pragma message")
@@ -52,14 +54,9 @@ def _apply_rules(lines: list[str], in_cell: bool) -> list[Finding]:
             line = whole[start:].partition("\n")[0]
             fields = rule | (rule.get("in_cell", {}) if in_cell else {})
             names = collections.defaultdict(str, match.groupdict(default=""))
+            message, evidence = fields["message"].format_map(names), shorten(line, match.start() - start)
             findings.append(
-                Finding(
-                    cause=fields["cause"],
-                    blame=fields["blame"],
-                    message=fields["message"].format_map(names),
-                    evidence=shorten(line, match.start() - start),
-                    fix=fields["fix"],
-                )
+                Finding.of(CAUSES[fields["cause"]], message, evidence, fields.get("fix", ""), fields.get("blame"))
             )
     return findings
 
@@ -76,11 +73,11 @@ def _loader_findings(lines: list[str], context: Context) -> list[Finding]:
 
 def _with_torch_from_text(lines: list[str], context: Context) -> Context:
     named = {found for line in lines if "orch" in line for found in _TORCH_VERSION.findall(line[:500])}
-    return replace(context, torch=named.pop()) if not context.torch and len(named) == 1 else context
+    return replace(context, torch=TorchVersion.parse(named.pop())) if not context.torch and len(named) == 1 else context
 
 
 def explain_lines(lines: list[str], context: Context) -> list[Finding]:
-    """Only what a rule recognises. `first_error` gives the rest."""
+    """Only what a rule recognises. `first_compiler_error` gives the rest."""
     context = _with_torch_from_text(lines, context)
     missing = mentions.missing_symbols(lines)[:MAX_SYMBOLS]
     symbols = [explain_symbol(one, context) for one in missing]
@@ -90,18 +87,17 @@ def explain_lines(lines: list[str], context: Context) -> list[Finding]:
         wrapped = text.rejoined(lines)
         loading, ruled = _loader_findings(wrapped, context), _apply_rules(wrapped, False)
     # An operator is missing because its library did not load, so the loader's message comes first.
-    before = [finding for finding in ruled if finding.cause not in ("operator-missing", "numpy-abi", "no-device-code")]
+    before = [
+        finding
+        for finding in ruled
+        if finding.cause not in (Cause.OPERATOR_MISSING, Cause.NUMPY_ABI, Cause.NO_DEVICE_CODE)
+    ]
     return distinct([*before, *loading, *ruled, *symbols])
 
 
 def first_compiler_error(lines: list[str]) -> Finding | None:
     line = next((line for line in lines if _COMPILER_ERROR.search(line[:1500])), None)
-    if not line:
-        return None
-    fix = "if every cell fails here the source is at fault; if only some do, compare their versions"
-    return Finding(
-        cause="compile-error", blame="unknown", message="the code does not compile", evidence=shorten(line), fix=fix
-    )
+    return Finding.of(Cause.COMPILE_ERROR, "the code does not compile", shorten(line)) if line else None
 
 
 def last_error_line(lines: list[str]) -> str:
@@ -109,19 +105,11 @@ def last_error_line(lines: list[str]) -> str:
     return shorten((telling or lines or ["there was no output"])[-1])
 
 
-def explain_text(lines: list[str], torch: str | None) -> list[Finding]:
+def explain_text(lines: list[str], torch: TorchVersion | None) -> list[Finding]:
     if findings := explain_lines(lines, Context(torch=torch)):
         return findings
     if compiler_error := first_compiler_error(lines):
         fix = "no known cause matches this error; `knowngood run` shows whether other versions compile it"
-        return [compiler_error.model_copy(update={"fix": fix})]
+        return [compiler_error.but(fix=fix)]
     fix = "paste the whole log, from its first error on; for a file that does not load, run `knowngood check FILE`"
-    return [
-        Finding(
-            cause="unknown",
-            blame="unknown",
-            message="no known cause matches this text",
-            evidence=last_error_line(lines),
-            fix=fix,
-        )
-    ]
+    return [Finding.of(Cause.UNKNOWN, "no known cause matches this text", last_error_line(lines), fix)]

@@ -61,7 +61,8 @@ def _at_load(line: str, before: str, following: list[str]) -> Missing | None:
     symbol, rest = match[1], match[2]
     if not rest and not load_index("torch").exported_by(symbol):
         symbol, rest = _unwrapped(symbol, following)
-    version = re.match(r",\s*version\s*([\w.]*\w)", rest + "".join(following[:1]) if len(rest) < 11 else rest)
+    is_cut = len(rest) <= len(", version ")
+    version = re.match(r",\s*version\s*([\w.]*\w)", rest + following[0] if is_cut and following else rest)
     owner = re.search(r"\((/\S+)\)$", rest)  # `ldd -r` names the file last
     needed_by = owner[1] if owner else _file_before(line[: match.start()]) or _file_before(before)
     return Missing(_repaired(symbol), needed_by, version[1] if version else None)
@@ -78,7 +79,8 @@ def _at_link(line: str, caller: str) -> Missing | None:
         return None
     symbol, _, version = (match[1] or match[2]).partition("@")
     place = _PLACE.search(line[: match.start()][-2000:])
-    file = place[1] + (place[2] or "") if place and not place[1].startswith("tmpxft") else ""
+    is_source = place and not place[1].startswith("tmpxft")  # those are nvcc's temporary files
+    file = place[1] + (place[2] or "") if place and is_source else ""
     where = f"{file} ({caller})" if file and caller else file or caller
     places = (where,) if where else ()
     return Missing(symbol.strip(), _file_before(line[: match.start()]), version.lstrip("@") or None, None, places, True)

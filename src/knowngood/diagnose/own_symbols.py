@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 
 from knowngood.binary.demangle import Name, comparable, demangle, parse_name, readable
+from knowngood.causes import Blame, Cause
 from knowngood.data.symbol_index import qualified_name
 from knowngood.diagnose.context import Context, Missing, symbol_finding
-from knowngood.model import Blame, Cause, Finding
+from knowngood.model import Finding
 
 _MAX_CANDIDATES = 12
 # Names that differ in these words are siblings on purpose, however alike they look.
@@ -54,25 +55,25 @@ def _twins(missing: Missing, wanted: Name, context: Context) -> tuple[list[str],
     if found := [symbol for symbol in same_scope if comparable(demangle(symbol), across_abis=True) == whole]:
         if comparable(demangle(found[0])) != comparable(missing.demangled):
             fix = "compile every file with the same -D_GLIBCXX_USE_CXX11_ABI as torch"
-            return found, "cxx11-abi", "the project defines with the other std::string ABI", fix
+            return found, Cause.CXX11_ABI, "the project defines with the other std::string ABI", fix
     if found := [symbol for symbol in same_scope if (symbol == wanted.base) != is_c]:
         fix = 'declare it extern "C" on both sides or on neither, best in one header that both include'
-        return found, "extern-c-mismatch", f"the project defines with {'C++' if is_c else 'C'} linkage", fix
+        return found, Cause.EXTERN_C_MISMATCH, f"the project defines with {'C++' if is_c else 'C'} linkage", fix
     if wanted.template_arguments and (found := [s for s in same_scope if related[s].template_arguments]):
         if all(comparable(related[s].template_arguments) != comparable(wanted.template_arguments) for s in found):
             fix = f"instantiate {wanted.qualified} for {wanted.template_arguments} where it is defined"
-            return found, "missing-instantiation", "is instantiated only for other types", fix
+            return found, Cause.MISSING_INSTANTIATION, "is instantiated only for other types", fix
     if same_scope:
         fix = "give the declaration and the definition the same parameter types"
-        return same_scope, "own-symbol-misnamed", "the project defines with other parameters", fix
+        return same_scope, Cause.OWN_SYMBOL_MISNAMED, "the project defines with other parameters", fix
     fitting = [s for s, name in related.items() if name.parameters == wanted.parameters or is_c or not name.parameters]
     if found := [symbol for symbol in fitting if symbol in namesakes and symbol not in context.referenced]:
         fix = "put the declaration and the definition in the same namespace"
-        return found, "own-symbol-misnamed", "the project defines in another namespace", fix
+        return found, Cause.OWN_SYMBOL_MISNAMED, "the project defines in another namespace", fix
     unused = (s for s in fitting if s not in context.referenced and related[s].scope == wanted.scope)
     if found := [symbol for symbol in unused if _is_slip(wanted.base, related[symbol].base)]:
         fix = "give the declarations and the definitions the same names"
-        return found, "own-symbol-misnamed", "the project defines under a near name", fix
+        return found, Cause.OWN_SYMBOL_MISNAMED, "the project defines under a near name", fix
     return None
 
 
@@ -81,18 +82,18 @@ def explain_own(missing: Missing, context: Context) -> Finding:
 
     def finding(cause: Cause, what: str, fix: str, *more: str, blame: Blame = "source", **fields: object) -> Finding:
         message = f"{missing.subject} needs a symbol that {what}"
-        return symbol_finding(missing, context, cause, blame, message, fix, *more, **fields)
+        return symbol_finding(missing, context, cause, message, fix, *more, blame=blame, **fields)
 
     if definitions and (origin := definitions.get(missing.symbol)):
         fix = "link that file in, and export the symbol if it is in another library"
-        return finding("library-not-linked", "the project defines elsewhere", fix, f"defined  in {origin}")
+        return finding(Cause.LIBRARY_NOT_LINKED, "the project defines elsewhere", fix, f"defined  in {origin}")
     twins = _twins(missing, wanted, context)
     unbuilt = context.unbuilt_file_defining(wanted.base)
     # Another back end's file defines the same names, and a twin in the built code says more than it does.
-    if unbuilt and not (twins and (twins[1] != "own-symbol-misnamed" or "parameters" in twins[2])):
+    if unbuilt and not (twins and (twins[1] != Cause.OWN_SYMBOL_MISNAMED or "parameters" in twins[2])):
         fix = f"add {unbuilt} to the build's sources, or write the function for this back end if that file is another's"
         return finding(
-            "own-symbol-missing", "no compiled file defines", fix, f"defined  in {unbuilt}, which was not compiled"
+            Cause.OWN_SYMBOL_MISSING, "no compiled file defines", fix, f"defined  in {unbuilt}, which was not compiled"
         )
     if twins and definitions:
         symbols, cause, what, fix = twins
@@ -102,13 +103,12 @@ def explain_own(missing: Missing, context: Context) -> Finding:
     blame: Blame = "source" if context.built_here else "unknown"
     if wanted.template_arguments:
         fix = f"instantiate {wanted.qualified} for {wanted.template_arguments}, or compile the file that does"
-        return finding("missing-instantiation", "nothing instantiates", fix, blame=blame)
+        return finding(Cause.MISSING_INSTANTIATION, "nothing instantiates", fix, blame=blame)
     is_plain_c = missing.demangled == wanted.base and not missing.symbol.startswith("_Z")
     if definitions is None and is_plain_c and not (missing.at_link_time or _OWN_LOOKING.search(missing.symbol)):
-        fix = "run `knowngood check` on the file, which can see what it defines and loads"
-        return finding("unknown", "this text does not say the owner of", fix, blame="unknown")
+        return finding(Cause.UNKNOWN, "this text does not say the owner of", "", blame="unknown")
     fix = (
         "define it, or add the file or library that does to the build; look for an #if or a build option that "
         "left it out"
     )
-    return finding("own-symbol-missing", "nothing defines", fix, blame=blame)
+    return finding(Cause.OWN_SYMBOL_MISSING, "nothing defines", fix, blame=blame)

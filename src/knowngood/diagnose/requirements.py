@@ -5,9 +5,9 @@ import re
 from knowngood.binary import fatbin
 from knowngood.binary.archs import gpus_that_run
 from knowngood.binary.elf import Elf
-from knowngood.config.values import numbers
 from knowngood.data import facts
 from knowngood.model import Frozen
+from knowngood.versions import numbers
 
 _OLD_STRING = re.compile(r"^_ZNK?Ss|(RK|ERK?|EP|E)Ss(?![a-z]{3})")
 
@@ -43,16 +43,18 @@ def requirements_of(elf: Elf, name: str) -> Requirements:
     runtime = next((soname for soname in elf.needed if soname.startswith("libcudart")), None)
     major = re.search(r"\.so\.(\d+)", runtime or "")
     registers = any(need.name.startswith("__cudaRegister") for need in elf.needs)
+    if targets and not runtime and not registers:
+        runtime = "static"
     glibc = _newest(elf, "GLIBC")
     stdcxx = [version for prefix in ("GLIBCXX", "CXXABI") if (version := _newest(elf, prefix))]
     return Requirements(
         path=name,
         string_abi=_string_abi(elf),
-        cuda_runtime=runtime or ("static" if targets and not registers else None),
+        cuda_runtime=runtime,
         least_glibc=glibc and glibc.removeprefix("GLIBC_"),
         least_libstdcxx=stdcxx,
         least_gcc_runtime=max(filter(None, map(facts.gcc_that_brings, stdcxx)), key=numbers, default=None),
         archs=list(map(str, targets)),
-        runs_on=list(gpus_that_run(targets)),
-        least_driver=facts.least_driver(major[1]) if major else None,
+        runs_on=gpus_that_run(targets),
+        least_driver=facts.least_driver(int(major[1])) if major else None,
     )

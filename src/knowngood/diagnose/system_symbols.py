@@ -2,12 +2,13 @@
 
 import re
 
-from knowngood.config.values import numbers
+from knowngood.causes import Blame, Cause
 from knowngood.data import facts
 from knowngood.data.symbol_index import load_index, qualified_name
 from knowngood.diagnose.context import Context, Missing, symbol_finding
 from knowngood.diagnose.torch_symbols import REBUILD
-from knowngood.model import Blame, Cause, Finding
+from knowngood.model import Finding
+from knowngood.versions import TorchVersion, numbers
 
 _CUDA_LIBRARIES = {
     "cublasLt": "cublasLt", "cublas": "cublas", "cudnn": "cudnn", "cusparseLt": "cusparseLt", "cusparse": "cusparse",
@@ -30,9 +31,9 @@ _BASIC_CXX = re.compile(
 _NEWER_GLIBC = re.compile(
     r"__libc_single_threaded|__isoc23_|_dl_find_object|arc4random|__\w+_finite$|(f?stat|fcntl)(64)?$"
 )
-_STDCXX_FIX = "load a newer libstdc++ (in conda: conda install -c conda-forge libstdcxx), or build with an older gcc"
-_GLIBC_FIX = "build it on this system, use a wheel for an older manylinux, or move to a newer distribution"
-_RUNTIME_VERSION = re.compile(r"libcudart\.so\.(\d+)")
+RUNTIME_SONAME = re.compile(r"libcudart\.so\.(\d+)")
+_TORCH_LIBRARY = re.compile(r"lib(c10|c10_cuda|torch|torch_cpu|torch_cuda|torch_python|shm)\.so$")
+PYTHON_SYMBOL = re.compile(r"_?Py[A-Z_]")
 
 
 def cuda_library_of(symbol: str) -> str | None:
@@ -47,13 +48,15 @@ def _loaded(context: Context, soname: str | None) -> str:
 def _not_linked(missing: Missing, context: Context, library: str, caveat: str = "") -> Finding:
     message = f"{missing.subject} uses lib{library} and is not linked to it{caveat}"
     fix = f'add -l{library} after the objects in the link command (in setup.py: libraries=["{library}"])'
-    return symbol_finding(missing, context, "library-not-linked", "unknown" if caveat else "source", message, fix)
+    return symbol_finding(
+        missing, context, Cause.LIBRARY_NOT_LINKED, message, fix, blame="unknown" if caveat else "source"
+    )
 
 
 def _cuda_runtime(missing: Missing, context: Context) -> Finding:
     index = load_index("cudart")
     having = index.exported_by(missing.symbol)
-    major = _RUNTIME_VERSION.match(missing.version or missing.library or "")
+    major = RUNTIME_SONAME.match(missing.version or missing.library or "")
     in_every_release = len(having) == len(index.releases)
     if not major and (in_every_release or context.unlinked_library_exporting(missing.symbol)):
         return _not_linked(missing, context, "cudart")
@@ -65,7 +68,7 @@ def _cuda_runtime(missing: Missing, context: Context) -> Finding:
     if having and having[-1] != index.releases[-1] and not major and numbers(having[0]) <= (11, 3):
         message = f"{missing.subject} was compiled for an older CUDA than the runtime that it meets"
         return symbol_finding(
-            missing, context, "cuda-library-skew", "combination", message, "rebuild it with this toolkit", *lines
+            missing, context, Cause.CUDA_LIBRARY_SKEW, message, "rebuild it with this toolkit", *lines
         )
     least = f"CUDA {of_major[0]} or newer" if of_major and of_major[0] != index.releases[0] else "a newer CUDA"
     message = f"{missing.subject} needs the runtime of {least}, and an older libcudart won"
@@ -73,7 +76,7 @@ def _cuda_runtime(missing: Missing, context: Context) -> Finding:
         f"use a torch build for {least}, since the libcudart that torch loads first wins; "
         "or build with the toolkit that torch was built with. Check LD_LIBRARY_PATH for an older toolkit too"
     )
-    return symbol_finding(missing, context, "cuda-runtime-too-old", "combination", message, fix, *lines)
+    return symbol_finding(missing, context, Cause.CUDA_RUNTIME_TOO_OLD, message, fix, *lines)
 
 
 def _cuda_library(missing: Missing, context: Context, library: str | None) -> Finding:
@@ -85,7 +88,7 @@ def _cuda_library(missing: Missing, context: Context, library: str | None) -> Fi
         return _not_linked(missing, context, library)
     message = f"{missing.subject} met a {soname} from another release than the one it was built for"
     fix = "take other CUDA or cuDNN folders off LD_LIBRARY_PATH, and reinstall torch so that its nvidia-* wheels match"
-    return symbol_finding(missing, context, "cuda-library-skew", "combination", message, fix, _loaded(context, soname))
+    return symbol_finding(missing, context, Cause.CUDA_LIBRARY_SKEW, message, fix, _loaded(context, soname))
 
 
 def explain_system(missing: Missing, context: Context) -> Finding | None:
@@ -93,19 +96,17 @@ def explain_system(missing: Missing, context: Context) -> Finding | None:
     symbol, version, subject = missing.symbol, missing.version or "", missing.subject
     name = qualified_name(symbol) if missing.is_mangled else symbol
 
-    def finding(cause: Cause, blame: Blame, message: str, fix: str, *more: str) -> Finding:
-        return symbol_finding(missing, context, cause, blame, message, fix, *more)
+    def finding(cause: Cause, message: str, fix: str = "", *more: str) -> Finding:
+        return symbol_finding(missing, context, cause, message, fix, *more)
 
     if symbol.startswith(("__cudaRegisterLinkedBinary", "__fatbinwrap_")):
         fix = "add the device link step (CUDAExtension(dlink=True), nvcc -dlink), or compile without -rdc=true"
-        return finding(
-            "device-link-missing", "source", f"{subject} has relocatable device code that was never linked", fix
-        )
-    if re.match(r"_?Py[A-Z_]", symbol):
+        return finding(Cause.DEVICE_LINK_MISSING, f"{subject} has relocatable device code that was never linked", fix)
+    if PYTHON_SYMBOL.match(symbol):
         if missing.at_link_time:
             return _not_linked(missing, context, "python3")
         fix = f"install a build for this Python version, or rebuild it: {REBUILD}"
-        return finding("python-abi", "combination", f"{subject} was built for another version of Python", fix)
+        return finding(Cause.PYTHON_ABI, f"{subject} was built for another version of Python", fix)
     if version.startswith("libcudart") or re.match(r"(__)?cuda[A-Z]\w*$", symbol):
         if (
             version
@@ -119,14 +120,10 @@ def explain_system(missing: Missing, context: Context) -> Finding | None:
     if re.match(r"cu[A-Z]\w*$", symbol):
         if "libcuda.so.1" in context.winners:
             message = f"{subject} calls a driver function that the loaded libcuda lacks"
-            return finding(
-                "driver-too-old", "machine", message, "update the NVIDIA driver", _loaded(context, "libcuda.so.1")
-            )
+            return finding(Cause.DRIVER_TOO_OLD, message, "update the NVIDIA driver", _loaded(context, "libcuda.so.1"))
         return _not_linked(missing, context, "cuda", ", or the driver is too old" * (context.definitions is None))
     if version.startswith("GLIBC_") or _NEWER_GLIBC.match(symbol):
-        return finding(
-            "glibc-too-old", "combination", f"{subject} was built with another glibc than this one", _GLIBC_FIX
-        )
+        return finding(Cause.GLIBC_TOO_OLD, f"{subject} was built with another glibc than this one")
     other = next((lib for pattern, lib in _OTHER_LIBRARIES.items() if re.match(pattern, name)), None)
     if other and not version:
         return _not_linked(missing, context, other)
@@ -138,7 +135,7 @@ def explain_system(missing: Missing, context: Context) -> Finding | None:
         if not version and (_BASIC_CXX.match(missing.demangled) or context.unlinked_library_exporting(symbol)):
             return _not_linked(missing, context, "stdc++")
         message = f"{subject} was built with a newer gcc than the libstdc++ that it meets"
-        return finding("libstdcxx-too-old", "combination", message, _STDCXX_FIX, _loaded(context, "libstdc++.so.6"))
+        return finding(Cause.LIBSTDCXX_TOO_OLD, message, "", _loaded(context, "libstdc++.so.6"))
     if unlinked := context.unlinked_library_exporting(symbol):
         return _not_linked(missing, context, unlinked.removeprefix("lib").partition(".so")[0])
     return None
@@ -147,60 +144,52 @@ def explain_system(missing: Missing, context: Context) -> Finding | None:
 def explain_version(version: str, library: str, needed_by: str) -> Finding:
     """A library was found, and lacks a whole version of its symbols."""
     subject, name = needed_by.rpartition("/")[2] or "the extension", library.rpartition("/")[2]
-    cause: Cause = "unknown"
-    message, fix = f"{subject} needs a newer {name}", f"install the {name} that it was built with"
+    evidence = f"{library} has no version {version}"
     if version.startswith(("GLIBCXX", "CXXABI", "GCC_", "GOMP_")):
         gcc = facts.gcc_that_brings(version)
-        cause, fix = "libstdcxx-too-old", _STDCXX_FIX
-        message = (
-            f"{subject} needs {version}" + (f", which came with gcc {gcc}" if gcc else "") + "; an older runtime won"
-        )
-    elif version.startswith("GLIBC_"):
-        cause, message, fix = (
-            "glibc-too-old",
-            f"{subject} needs glibc {version[6:]}, and this system's is older",
-            _GLIBC_FIX,
-        )
-    elif version.startswith("libcudart") or NVIDIA_SONAME.match(version):
-        cause, message = "cuda-library-skew", f"{subject} needs {version}, and the file of that name is another release"
+        since = f", which came with gcc {gcc}" if gcc else ""
+        return Finding.of(Cause.LIBSTDCXX_TOO_OLD, f"{subject} needs {version}{since}; an older runtime won", evidence)
+    if version.startswith("GLIBC_"):
+        message = f"{subject} needs glibc {version.removeprefix('GLIBC_')}, and this system's is older"
+        return Finding.of(Cause.GLIBC_TOO_OLD, message, evidence)
+    if version.startswith("libcudart") or NVIDIA_SONAME.match(version):
+        message = f"{subject} needs {version}, and the file of that name is another release"
         fix = "install that release; a link from one soname to another does not work"
-    return Finding(
-        cause=cause, blame="combination", message=message, evidence=f"{library} has no version {version}", fix=fix
-    )
+        return Finding.of(Cause.CUDA_LIBRARY_SKEW, message, evidence, fix)
+    fix = f"install the {name} that it was built with"
+    return Finding.of(Cause.UNKNOWN, f"{subject} needs a newer {name}", evidence, fix, blame="combination")
 
 
 def explain_library(soname: str, needed_by: str, context: Context, torch_is_loaded: bool = False) -> Finding:
-    subject, torch = needed_by.rpartition("/")[2] or "the extension", context.torch or ""
-    cause: Cause = "missing-library"
-    blame: Blame = "combination"
-    message, fix = (
-        f"{subject} needs {soname}, which was not found",
-        f"install {soname}, or put its folder on the search path",
-    )
+    subject, torch = needed_by.rpartition("/")[2] or "the extension", context.torch or TorchVersion("")
+    not_found = f"{subject} needs {soname}, which was not found"
+
+    def finding(message: str, fix: str, cause: Cause = Cause.MISSING_LIBRARY, blame: Blame | None = None) -> Finding:
+        return Finding.of(cause, message, f"{soname}: not found", fix, blame)
+
     if re.match(r"libtorch_cuda_(cu|cpp)\.so", soname):
         message = f"{subject} was built for a torch 1.x that splits its CUDA library, and this torch has no {soname}"
-        fix = f"install a build of it for your torch, or rebuild it: {REBUILD}"
-    elif re.match(r"lib(c10_cuda|torch_cuda)\.so", soname) and not re.search(r"\+cu\d", torch):
-        cause, fix = "torch-cpu-build", "install a CUDA build of torch, and import it before the extension"
-        message = (
-            f"{subject} needs torch's CUDA side, and this torch "
-            f"is {'' if torch_is_loaded or '+cpu' in torch else 'most likely '}a CPU build"
+        return finding(message, f"install a build of it for your torch, or rebuild it: {REBUILD}")
+    if re.match(r"lib(c10_cuda|torch_cuda)\.so", soname) and not torch.cuda:
+        doubt = "" if torch_is_loaded or torch.is_cpu else "most likely "
+        message = f"{subject} needs torch's CUDA side, and this torch is {doubt}a CPU build"
+        return finding(
+            message, "install a CUDA build of torch, and import it before the extension", Cause.TORCH_CPU_BUILD
         )
-    elif (
-        re.match(r"lib(c10|c10_cuda|torch|torch_cpu|torch_cuda|torch_python|shm)\.so$", soname) and not torch_is_loaded
-    ):
-        cause, blame, fix = "torch-not-imported", "source", "`import torch` before the extension"
+    if _TORCH_LIBRARY.match(soname) and not torch_is_loaded:
         message = f"{subject} needs {soname}, which only `import torch` makes available"
-    elif soname.startswith("libpython"):
-        cause, fix = "python-abi", f"install a build for this Python, or the shared library {soname}"
-    elif soname in ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1"):
-        blame, fix = "machine", "install the NVIDIA driver; in a container, start it with --gpus all"
-    elif major := _RUNTIME_VERSION.match(soname):
+        return finding(message, "", Cause.TORCH_NOT_IMPORTED)
+    if soname.startswith("libpython"):
+        return finding(not_found, f"install a build for this Python, or the shared library {soname}", Cause.PYTHON_ABI)
+    if soname in ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1"):
+        return finding(
+            not_found, "install the NVIDIA driver; in a container, start it with --gpus all", blame="machine"
+        )
+    if major := RUNTIME_SONAME.match(soname):
         message = f"{subject} was built with CUDA {major[1]}, and no runtime of that major version was found"
         fix = f"install a torch build for CUDA {major[1]}, or a build of the extension for your torch's CUDA"
-    elif context.built_here:
-        blame, fix = (
-            "source",
-            "ship that library with an $ORIGIN run path, or declare it in `build.artifacts` or `build.conda`",
-        )
-    return Finding(cause=cause, blame=blame, message=message, evidence=f"{soname}: not found", fix=fix)
+        return finding(message, fix)
+    if context.built_here:
+        fix = "ship that library with an $ORIGIN run path, or declare it in `build.artifacts` or `build.conda`"
+        return finding(not_found, fix, blame="source")
+    return finding(not_found, f"install {soname}, or put its folder on the search path")

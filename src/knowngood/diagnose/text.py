@@ -96,7 +96,8 @@ def _telling_lines(chunk: str) -> Iterator[str]:
     """The lines that could name a failure, each with the two that follow it."""
     words, after = [word for word in _TELLING if word in chunk], 0
     for line in chunk.split("\n") if words else ():
-        after = 3 if any(word in line for word in words) else after
+        if any(word in line for word in words):
+            after = 3
         if after:
             after -= 1
             yield line[:MAX_LINE]
@@ -108,7 +109,9 @@ def read_lines(stream: BinaryIO) -> list[str]:
     start = [chunk for _, chunk in zip(range(3), chunks, strict=False)]
     if len(start) < 3 and sum(chunk.count("\n") for chunk in start) < _KEPT_FIRST:
         text = "\n".join(start)
-        lines = re.sub(r"\\n(?=[A-Z ])", "\n", text).split("\n") if text.count("\n") < 3 else text.split("\n")
+        if text.count("\n") < 3:  # perhaps a traceback inside a JSON string
+            text = re.sub(r"\\n(?=[A-Z ])", "\n", text)
+        lines = text.split("\n")
     else:
         lines, last = [], collections.deque[str](maxlen=_KEPT_LAST)
         for source in (start, chunks):

@@ -6,16 +6,19 @@ import re
 from collections.abc import Sequence
 
 from knowngood.binary.demangle import comparable, demangle, parse_name, readable
-from knowngood.config.values import minor_of, numbers, select_versions
+from knowngood.causes import Blame, Cause
+from knowngood.config.values import select_versions
 from knowngood.data.symbol_index import load_index, qualified_name
 from knowngood.diagnose.context import Context, Missing, symbol_finding
-from knowngood.model import Blame, Cause, Finding
+from knowngood.model import Finding
+from knowngood.versions import TorchVersion, is_release, minor_of, numbers
 
 _TORCH_NAME = re.compile(r"(at|c10|c10d|torch|caffe2)(::|$)|THC?P?[A-Z_]|aoti_torch_")
 _IN_TORCH_PYTHON = re.compile(r"pybind11::detail::type_caster|THP|torch::(python|utils|PyWarning|Py|is_symint)")
 _CUDA_SIDE = re.compile(r"(c10|at)::(cuda|cudnn)::|THC")
 _NEW_ABI_SINCE = (2, 7)
 REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation --no-binary PACKAGE PACKAGE"
+_REBUILD_FIX = f"rebuild it against the installed torch: {REBUILD}"
 
 
 def _key(missing: Missing) -> str:
@@ -30,24 +33,21 @@ def is_torch_symbol(missing: Missing) -> bool:
     return bool(re.search("3c10|2at6|^torch_", missing.symbol) and load_index("torch").exported_by(missing.symbol))
 
 
-def indexed_release(version: str | None) -> str | None:
+def indexed_release(torch: TorchVersion | None) -> str | None:
     """The indexed release that a version means. A nightly or a vendor's build is none of them."""
-    release = (version or "").partition("+")[0]
-    if not re.fullmatch(r"\d+\.\d+(\.\d+)?", release):
+    if not torch or not re.fullmatch(r"\d+\.\d+(\.\d+)?", torch.release):
         return None
-    return next(iter(select_versions(release, load_index("torch").releases)), None)
+    return next(iter(select_versions(torch.release, load_index("torch").releases)), None)
 
 
-def uses_cxx11_abi(version: str | None) -> bool | None:
+def uses_cxx11_abi(torch: TorchVersion | None) -> bool | None:
     """Known for the default index's builds, and for every build since torch switched."""
-    if not version or not numbers(version):
+    if not torch or not torch.numbers:
         return None
-    if numbers(version) >= _NEW_ABI_SINCE:
+    if torch.numbers >= _NEW_ABI_SINCE:
         return True
-    release, _, build = version.partition("+")
-    if re.search(r"[a-z]", release) or (build == "cu126" and minor_of(release) == "2.6"):
-        return None
-    return False
+    switched_early = torch.build == "cu126" and torch.numbers[:2] == (2, 6)
+    return None if switched_early or not is_release(torch.release) else False
 
 
 def describe_releases(releases: Sequence[str]) -> str:
@@ -91,7 +91,8 @@ class _Case:
         self.twins: dict[str, list[str]] = {}
         for other, releases in self.namesakes.items():
             if comparable(other) == comparable(missing.demangled):
-                self.exported_by = self.exported_by or ([] if missing.is_mangled else self._ordered(releases))
+                if not missing.is_mangled:  # a linker gave it demangled, so only its text can be matched
+                    self.exported_by = self._ordered(releases)
             elif comparable(other, across_abis=True) == comparable(missing.demangled, across_abis=True):
                 self.twins[other] = releases
 
@@ -105,14 +106,15 @@ class _Case:
         winner = self.context.winners.get(_home_library(_key(self.missing)))
         lines = (*more, exported, f"loaded   {winner}" if winner else "")
         fields = {"exported_by": self.exported_by, "candidates": list(near)}
-        return symbol_finding(self.missing, self.context, cause, blame, message, fix, *lines, **fields)
+        return symbol_finding(self.missing, self.context, cause, message, fix, *lines, blame=blame, **fields)
 
     def abi_mismatch(self) -> Finding | None:
         wanted = string_abi(self.missing.demangled)
         if wanted is None and self.twins:
             wanted = False  # only the twin's return type is tagged
         present = self.context.torch_has_cxx11_abi
-        present = uses_cxx11_abi(self.context.torch) if present is None else present
+        if present is None:
+            present = uses_cxx11_abi(self.context.torch)
         if wanted is None or wanted == present:
             return None
         if self.release and present is not None:
@@ -124,7 +126,7 @@ class _Case:
         names = ("old (pre-C++11)", "C++11")
         torch = f"torch {self.context.torch} uses" if self.context.torch else "the torch that loads it most likely uses"
         return self.finding(
-            "cxx11-abi",
+            Cause.CXX11_ABI,
             "source" if self.context.built_here else "combination",
             f"{self.missing.subject} was built with the {names[wanted]} std::string ABI, and {torch} "
             f"the {names[not wanted]} one",
@@ -143,44 +145,53 @@ class _Case:
         return max(others, key=lambda name: _likeness(name, self.missing.demangled), default=None)
 
     def skew(self) -> Finding:
-        subject, indexed, torch = self.missing.subject, self.index.releases, self.context.torch or ""
-        rebuild = f"rebuild it against the installed torch: {REBUILD}"
         if not self.exported_by:
-            near = self._nearest_in(self.release)
-            span = f"{minor_of(indexed[0])} to {minor_of(indexed[-1])}"
-            doubt = (
-                "the pasted symbol is damaged, so its release is unknown"
-                if self.is_damaged
-                else f"no indexed release ({span}) exports this symbol"
-            )
-            has = f"torch {describe_releases(self.namesakes[near])} has {readable(near)}" if near else ""
-            message = f"{subject} was most likely built for another torch: {doubt}"
-            return self.finding("torch-version-skew", "combination", message, rebuild, has, near=[near] if near else [])
+            return self._skew_to_no_known_release()
+        subject, indexed, torch = self.missing.subject, self.index.releases, self.context.torch
         first, last = indexed.index(self.exported_by[0]), indexed.index(self.exported_by[-1])
         built_for = describe_releases(self.exported_by)
-        is_older = numbers(self.release or torch) < numbers(indexed[first]) if torch else last == len(indexed) - 1
-        if (first == 0) if is_older else (last == len(indexed) - 1):
+        if torch:
+            is_older = numbers(self.release or torch.release) < numbers(indexed[first])
+        else:
+            is_older = last == len(indexed) - 1
+        outside = first - 1 if is_older else last + 1
+        if not 0 <= outside < len(indexed):
             message = (
                 f"{subject} was most likely built for another torch: {built_for} export this symbol, "
                 f"and {torch or 'yours'} is not indexed"
             )
-            return self.finding("torch-version-skew", "combination", message, rebuild)
-        neighbour = indexed[first - 1] if is_older else indexed[last + 1]
-        near = self._nearest_in(neighbour)
+            return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, _REBUILD_FIX)
+        near = self._nearest_in(indexed[outside])
+        instead = f", not {torch}" if torch else ""
+        message = (
+            f"{subject} was built for torch {built_for}{instead}; {self._change(indexed[outside], near, is_older)}"
+        )
+        fix = f'pip install "torch=={indexed[first if is_older else last]}", or {_REBUILD_FIX}'
+        return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, fix, near=[near] if near else [])
+
+    def _change(self, neighbour: str, near: str | None, is_older: bool) -> str:
+        """What the nearest release without the symbol has."""
         label = neighbour if minor_of(neighbour) in map(minor_of, self.exported_by) else minor_of(neighbour)
         if is_older:
-            change = f"{label} has {readable(near)} instead" if near else f"{label} lacks this function"
-        else:
-            change = f"{label} changed this function to {readable(near)}" if near else f"{label} removed this function"
-        message = f"{subject} was built for torch {built_for}" + (f", not {torch}" if torch else "") + f"; {change}"
-        fix = f'pip install "torch=={self.exported_by[0 if is_older else -1]}", or {rebuild}'
-        return self.finding("torch-version-skew", "combination", message, fix, near=[near] if near else [])
+            return f"{label} has {readable(near)} instead" if near else f"{label} lacks this function"
+        return f"{label} changed this function to {readable(near)}" if near else f"{label} removed this function"
+
+    def _skew_to_no_known_release(self) -> Finding:
+        indexed, near = self.index.releases, self._nearest_in(self.release)
+        doubt = f"no indexed release ({minor_of(indexed[0])} to {minor_of(indexed[-1])}) exports this symbol"
+        if self.is_damaged:
+            doubt = "the pasted symbol is damaged, so its release is unknown"
+        message = f"{self.missing.subject} was most likely built for another torch: {doubt}"
+        if not near:
+            return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, _REBUILD_FIX)
+        has = f"torch {describe_releases(self.namesakes[near])} has {readable(near)}"
+        return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, _REBUILD_FIX, has, near=[near])
 
     def not_linked(self, library: str) -> Finding:
         flag = "-l" + library.removeprefix("lib").partition(".")[0]
         message = f"{self.missing.subject} uses {library} and is not linked to it"
         return self.finding(
-            "library-not-linked", "source", message, f"add {flag} after the objects in the link command"
+            Cause.LIBRARY_NOT_LINKED, "source", message, f"add {flag} after the objects in the link command"
         )
 
 
@@ -201,12 +212,12 @@ def _home_library(key: str) -> str:
 
 
 def explain_torch(missing: Missing, context: Context) -> Finding:
-    case, key, torch = _Case(missing, context), _key(missing), context.torch or ""
+    case, key, torch = _Case(missing, context), _key(missing), context.torch
     if library := context.unlinked_library_exporting(missing.symbol):
         return case.not_linked(library)
-    if torch.endswith("+cpu") and _CUDA_SIDE.match(key):
+    if torch and torch.is_cpu and _CUDA_SIDE.match(key):
         message = f"{missing.subject} uses torch's CUDA side, and torch {torch} is a CPU build"
-        return case.finding("torch-cpu-build", "combination", message, "install a CUDA build of torch")
+        return case.finding(Cause.TORCH_CPU_BUILD, "combination", message, "install a CUDA build of torch")
     if mismatch := case.abi_mismatch():
         return mismatch
     everywhere = len(case.exported_by) == len(case.index.releases)
@@ -214,9 +225,9 @@ def explain_torch(missing: Missing, context: Context) -> Finding:
         if "Base::" in missing.demangled or "::item<" in missing.demangled:
             fix = "use a type that torch has a dtype for, such as int64_t in place of long long, and cast the pointer"
             message = f"{missing.subject} uses a tensor accessor with a type that torch does not instantiate it for"
-            return case.finding("missing-instantiation", "source", message, fix, near=list(case.namesakes)[:12])
+            return case.finding(Cause.MISSING_INSTANTIATION, "source", message, fix, near=list(case.namesakes)[:12])
     from_torch = bool(re.match(r"lib(torch|c10|shm)", missing.subject)) and "ccl" not in missing.subject
-    predates_index = bool(torch) and numbers(torch) < numbers(case.index.releases[0])
+    predates_index = torch and torch.numbers < numbers(case.index.releases[0])
     fits = case.release in case.exported_by if case.release else everywhere and not predates_index
     # Builds that skip CUDAExtension often forget libtorch_python, whose interface has hardly changed.
     forgotten = missing.at_link_time or (_IN_TORCH_PYTHON.match(key) and case.index.releases[-1] in case.exported_by)
@@ -227,12 +238,12 @@ def explain_torch(missing: Missing, context: Context) -> Finding:
         why = "one of torch's own libraries needs it" if from_torch else f"torch {torch} exports this symbol"
         message = f"{why}, so the libraries that were loaded most likely come from another torch"
         fix = "remove other copies of torch from the environment and from LD_LIBRARY_PATH, then reinstall torch"
-        return case.finding("torch-version-skew", "unknown", message, fix)
+        return case.finding(Cause.TORCH_VERSION_SKEW, "unknown", message, fix)
     if context.built_here and not case.exported_by:
         message = (
             f"{missing.subject} needs a symbol in torch's namespace that neither torch {torch} nor the project exports"
         )
         return case.finding(
-            "own-symbol-missing", "source", message, "use a public function of torch, or define this one"
+            Cause.OWN_SYMBOL_MISSING, "source", message, "use a public function of torch, or define this one"
         )
     return case.skew()

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from knowngood import process
 from knowngood.engines import terminal
 from knowngood.engines.protocol import MAX_LOG_BYTES, Command, EngineName, Exit, Mount
 from knowngood.errors import UnavailableError
-from knowngood.fetch import containers, process
+from knowngood.fetch import containers
 from knowngood.files import cache_root, digest_of
 
 if TYPE_CHECKING:
@@ -30,7 +31,9 @@ def image_member(member: tarfile.TarInfo) -> tarfile.TarInfo:
     """Owned by root, and readable by any user whatever the caller's umask."""
     member.uid = member.gid = 0
     member.uname = member.gname = ""
-    member.mode = 0o1777 if member.name == "./tmp" else 0o755 if member.mode & 0o100 else 0o644
+    member.mode = 0o755 if member.mode & 0o100 else 0o644
+    if member.name == "./tmp":
+        member.mode = 0o1777
     return member
 
 

@@ -1,13 +1,10 @@
 """Cells as plain processes: the same layers, and no isolation."""
 
-import subprocess
 import time
 from pathlib import Path
 
-from knowngood.engines.protocol import MAX_LOG_BYTES, Command, EngineName, Exit, Mount
-from knowngood.fetch import process
-
-_POLL_SECONDS = 1.0
+from knowngood import process
+from knowngood.engines.protocol import KILLED, MAX_LOG_BYTES, Command, EngineName, Exit, Mount
 
 
 class HostEngine:
@@ -18,21 +15,17 @@ class HostEngine:
 
     def run(self, command: Command, log: Path, timeout: float) -> Exit:
         deadline = time.monotonic() + timeout
-        with (
-            log.open("ab") as output,
-            process.child_process(
-                command.argv, env=command.env, cwd=command.cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            ) as child,
-        ):
-            while True:
-                try:
-                    status = child.wait(min(_POLL_SECONDS, max(deadline - time.monotonic(), 0)))
-                except subprocess.TimeoutExpired:
-                    late, flooded = time.monotonic() >= deadline, log.stat().st_size > MAX_LOG_BYTES
-                    if late or flooded:
-                        return Exit(137, timed_out=late, log_too_long=flooded)
-                else:
-                    return Exit(128 - status if status < 0 else status)
+
+        def is_flooded() -> bool:
+            return log.stat().st_size > MAX_LOG_BYTES
+
+        def must_end() -> bool:
+            return time.monotonic() >= deadline or is_flooded()
+
+        status = process.run_into_log(command.argv, command.env, command.cwd, log, must_end)
+        if status is None:
+            return Exit(KILLED, timed_out=not is_flooded(), log_too_long=is_flooded())
+        return Exit(status)
 
     def interact(self, command: Command) -> int:
-        return subprocess.call(command.argv, env=command.env, cwd=command.cwd)
+        return process.run_on_terminal(command.argv, command.env, command.cwd)

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 EngineName = Literal["docker", "host"]
 MAX_LOG_BYTES = 2 << 30
+KILLED = 137  # the status after SIGKILL
 
 
 @dataclass(frozen=True)

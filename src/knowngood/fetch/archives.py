@@ -1,13 +1,20 @@
 """Unpacking archives so that nothing lands outside the target folder."""
 
+import contextlib
 import shutil
-import tarfile
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, BinaryIO
 
 from knowngood.errors import UsageError
+
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12's Python has no extraction filters
+    from backports import tarfile
 
 MAX_UNPACKED_BYTES = 32 << 30
 MAX_MEMBERS = 1_000_000
@@ -57,25 +64,13 @@ def _unpack_tar(archive: Path, target: Path, keep: Callable[[str], bool]) -> Non
                 extract_member(opened, member, target)
 
 
+def open_tar_stream(stream: BinaryIO) -> tarfile.TarFile:
+    return tarfile.open(fileobj=stream, mode="r|")
+
+
 def extract_member(opened: tarfile.TarFile, member: tarfile.TarInfo, target: Path) -> None:
     """Extract one member as the calling user's, unless it is a device or leads outside the target."""
-    root = target.resolve()
-    path = root / member.name
-    if not path.resolve().is_relative_to(root) or not path.parent.resolve().is_relative_to(root):
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if member.isdir():
-        path.mkdir(exist_ok=True)
-        return
-    path.unlink(missing_ok=True)
-    if member.issym():
-        if (path.parent / member.linkname).resolve().is_relative_to(root):
-            path.symlink_to(member.linkname)
-    elif member.islnk():
-        original = (root / member.linkname).resolve()
-        if original.is_relative_to(root) and original.is_file():
-            path.hardlink_to(original)
-    elif member.isfile() and (content := opened.extractfile(member)):
-        with path.open("wb") as out:
-            shutil.copyfileobj(content, out, 1 << 20)
-        path.chmod(0o755 if member.mode & 0o100 else 0o644)
+    if member.islnk() and not (target / member.linkname).is_file():
+        return  # its original was left out, and tarfile would seek back for it, which a stream can't
+    with contextlib.suppress(tarfile.FilterError):
+        opened.extract(member, target, filter="data")

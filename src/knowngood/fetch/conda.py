@@ -12,10 +12,11 @@ from typing import Any
 
 from knowngood.errors import UnavailableError
 from knowngood.fetch import settings
-from knowngood.fetch.process import run_tool
 from knowngood.files import cache_root
 from knowngood.model import Package
 from knowngood.platforms import PLATFORM
+from knowngood.process import run_tool
+from knowngood.redaction import redact
 
 # Packages record their install prefix in compiler flags and search paths. Layers are seen at other
 # paths in each engine, so they are told one that exists in none.
@@ -44,7 +45,7 @@ def _ask(what: str, request: dict[str, Any], on_line: Callable[[str], None] = la
         raise UnsolvableError(f"conda-forge has no {what}: {reply['unsolvable'].splitlines()[0]}")
     if "error" in reply:
         raise UnavailableError(
-            settings.redact(f"{what} could not be had from conda-forge: {' '.join(reply['error'].split())}"),
+            redact(f"{what} could not be had from conda-forge: {' '.join(reply['error'].split())}"),
             "check the network, the disk, and your conda mirror, proxy and CA settings",
         )
     return reply["answer"]

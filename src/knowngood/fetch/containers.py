@@ -3,14 +3,14 @@
 import contextlib
 import io
 import os
-import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from knowngood.errors import UnavailableError
-from knowngood.fetch import archives, settings
-from knowngood.fetch.process import raise_if_stopping
+from knowngood.fetch import archives
+from knowngood.process import raise_if_stopping
+from knowngood.redaction import redact
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -59,9 +59,7 @@ def engine_errors(what: str, fix: str = "check the container engine, then run ag
         yield
     except (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise_if_stopping()
-        raise UnavailableError(
-            settings.redact(f"{what}: {getattr(error, 'explanation', None) or error}"), fix
-        ) from None
+        raise UnavailableError(redact(f"{what}: {getattr(error, 'explanation', None) or error}"), fix) from None
 
 
 def local_image(client: "DockerClient", name: str) -> Any:
@@ -111,7 +109,7 @@ def copy_from_image(client: "DockerClient", image: Any, folder: str, target: Pat
     try:
         # The trailing dot follows a link, as /usr/local/cuda is one.
         chunks, _ = container.get_archive(folder.rstrip("/") + "/.")
-        with tarfile.open(fileobj=io.BufferedReader(_ChunkStream(iter(chunks)), 1 << 20), mode="r|") as stream:
+        with archives.open_tar_stream(io.BufferedReader(_ChunkStream(iter(chunks)), 1 << 20)) as stream:
             for member in stream:
                 member.name = os.path.normpath(member.name).lstrip("/")
                 if member.issym() and member.linkname.startswith("/"):

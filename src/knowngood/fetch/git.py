@@ -6,12 +6,11 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urljoin
 
-from filelock import FileLock
-
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import settings
-from knowngood.fetch.process import run_tool
-from knowngood.files import cache_root, digest_of
+from knowngood.files import cache_root, digest_of, locked
+from knowngood.process import run_tool
+from knowngood.redaction import redact
 
 _PUBLIC_SSH = re.compile(r"(?:ssh://)?git@(github\.com|gitlab\.com|bitbucket\.org|codeberg\.org)[:/](.+)")
 _MAX_SUBMODULE_DEPTH = 8
@@ -27,9 +26,7 @@ def git(*arguments: str, cwd: Path | None = None, extra_env: dict[str, str] | No
     done = run_tool(argv, env | (extra_env or {}), cwd)
     if done.returncode:
         reason = " ".join(done.stderr.split())[:400]
-        raise UnavailableError(
-            settings.redact(f"git {arguments[0]} failed: {reason}"), "check the address and the network"
-        )
+        raise UnavailableError(redact(f"git {arguments[0]} failed: {reason}"), "check the address and the network")
     return done.stdout
 
 
@@ -51,7 +48,7 @@ def addresses_to_try(url: str) -> list[str]:
 class Repository:
     def __init__(self, url: str) -> None:
         self.url = url
-        self.mirror = cache_root() / "downloads/git" / digest_of(settings.redact(url))[:16]
+        self.mirror = cache_root() / "downloads/git" / digest_of(redact(url))[:16]
         self._refreshed = False
 
     def _git(self, *arguments: str, extra_env: dict[str, str] | None = None) -> str:
@@ -64,7 +61,7 @@ class Repository:
         # The address is passed each time, so that no credential is stored in the mirror.
         *first, last = addresses_to_try(self.url)
         options = ("fetch", "--quiet", "--force", "--prune", "--no-write-fetch-head", "--")
-        with FileLock(self.mirror.with_suffix(".lock")):
+        with locked(self.mirror.with_suffix(".lock")):
             for url in first:
                 try:
                     self._git(*options, url, *refspecs)
@@ -101,7 +98,7 @@ class Repository:
     def resolve(self, ref: str) -> str:
         if commit := self.find(ref):
             return commit
-        raise UsageError(f"{settings.redact(self.url)} has no commit, tag or branch `{ref}`")
+        raise UsageError(f"{redact(self.url)} has no commit, tag or branch `{ref}`")
 
     def tags(self) -> list[str]:
         self._refresh()
@@ -115,7 +112,7 @@ class Repository:
     def export(self, commit: str, target: Path, depth: int = 0) -> None:
         """Write a commit's files, and its submodules', into a folder."""
         if not self.find(commit):
-            raise UnavailableError(f"{settings.redact(self.url)} no longer has commit {commit}", "run with --update")
+            raise UnavailableError(f"{redact(self.url)} no longer has commit {commit}", "run with --update")
         target.mkdir(parents=True, exist_ok=True)
         # Not `git archive`, which obeys export-ignore and so leaves out what a clone has.
         with tempfile.TemporaryDirectory() as scratch:

@@ -10,6 +10,7 @@ from requests.adapters import HTTPAdapter, Retry
 from knowngood import __version__
 from knowngood.errors import UnavailableError
 from knowngood.fetch import settings
+from knowngood.redaction import redact
 
 TIMEOUT = 120
 ATTEMPTS = 3
@@ -29,7 +30,7 @@ def session() -> requests.Session:
 
 def unreachable(what: str, error: Exception) -> UnavailableError:
     cause = getattr(error.args[0], "reason", error) if error.args else error
-    return UnavailableError(settings.redact(f"{what} could not be fetched: {cause}"), NETWORK_FIX)
+    return UnavailableError(redact(f"{what} could not be fetched: {cause}"), NETWORK_FIX)
 
 
 def download(url: str, target: Path, sha256: str | None, on_bytes: Callable[[int], None] = lambda _: None) -> str:

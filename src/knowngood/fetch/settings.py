@@ -10,15 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from knowngood.errors import UsageError
+from knowngood.redaction import redact
 
 CONDA_CHANNEL = "conda-forge"
-
-
-def redact(text: str) -> str:
-    """Drop the credentials and tokens that URLs in this text carry."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    text = re.sub(r"(://[^/\s]+)/t/[^/\s]+", r"\1", text)
-    return re.sub(r"(?i)([?&][\w-]*(?:token|key|signature|password|credential)=)[^&\s]+", r"\1***", text)
 
 
 def _config_home() -> Path:
@@ -109,9 +103,9 @@ def proxies() -> dict[str, str]:
     if proxy := _pip_setting("proxy"):
         return {"http": proxy, "https": proxy}
     servers = _conda_setting("proxy_servers")
-    return (
-        {key: str(url) for key, url in servers.items() if key in ("http", "https")} if isinstance(servers, dict) else {}
-    )
+    if not isinstance(servers, dict):
+        return {}
+    return {scheme: str(url) for scheme, url in servers.items() if scheme in ("http", "https")}
 
 
 def client_environment() -> dict[str, str]:

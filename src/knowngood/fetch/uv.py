@@ -10,10 +10,11 @@ from urllib.parse import unquote, urlsplit
 
 from knowngood.errors import UnavailableError
 from knowngood.fetch import index, settings
-from knowngood.fetch.process import run_tool
 from knowngood.files import cache_root
 from knowngood.model import Package
 from knowngood.platforms import PLATFORM
+from knowngood.process import run_tool
+from knowngood.redaction import redact
 
 # Settings that would swap the torch that a cell names, or the place it is installed to.
 _IGNORED_VARIABLES = ("UV_TORCH_BACKEND", "UV_OVERRIDE", "UV_CONSTRAINT", "UV_PYTHON", "UV_LINK_MODE", "UV_NO_CACHE")
@@ -50,7 +51,7 @@ def _run(what: str, arguments: list[str], inputs: Mapping[str, Sequence[str]], o
     lines = [
         line for line in done.stderr.splitlines() if not line.lstrip().startswith(("Download", "Using", "warning"))
     ]
-    message = settings.redact(f"{what}: {' '.join(' '.join(lines).split())[:700]}")
+    message = redact(f"{what}: {' '.join(' '.join(lines).split())[:700]}")
     if "No solution found" in done.stderr:
         raise ConflictError(message, "check the requirement's name and version; only wheels are used")
     raise UnavailableError(message, "check the network, the disk, and your index, proxy and CA settings")

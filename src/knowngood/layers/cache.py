@@ -1,30 +1,14 @@
 """The folder of layers: atomic installs, marks of use, listing and pruning."""
 
 import contextlib
-import fcntl
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from knowngood.errors import UnavailableError
 from knowngood.fetch import conda, uv
-from knowngood.files import cache_root, remove_tree, walk_files
-
-
-@contextlib.contextmanager
-def locked(name: str, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Hold a named lock, and say whether it was had. The kernel frees it when a process dies."""
-    path = cache_root() / "locks" / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as handle:
-        try:
-            fcntl.flock(handle, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            held = False
-        else:
-            held = True
-        yield held
+from knowngood.files import cache_lock, cache_root, remove_tree, walk_files
 
 
 def layer_path(name: str) -> Path:
@@ -37,7 +21,7 @@ def _partial_path(name: str) -> Path:
 
 def in_use(name: str) -> contextlib.AbstractContextManager[bool]:
     """While this is held, pruning leaves the layer alone."""
-    return locked(f"{name}.use", shared=True)
+    return cache_lock(f"{name}.use", shared=True)
 
 
 def require_space(needed: int, what: str) -> None:
@@ -54,7 +38,7 @@ def ensure_layer(name: str, make: Callable[[Path], None]) -> Path:
     """A layer appears by one rename, so a folder under its name is always whole."""
     path, partial = layer_path(name), _partial_path(name)
     if not path.is_dir():
-        with locked(f"{name}.install"), locked("downloads", shared=True):
+        with cache_lock(f"{name}.install"), cache_lock("downloads", shared=True):
             if not path.is_dir():
                 remove_tree(partial)
                 partial.mkdir(parents=True)
@@ -92,9 +76,9 @@ def last_uses() -> dict[str, float]:
 
 def remove_layer(name: str) -> bool:
     """False if a run is using it."""
-    with locked(f"{name}.use", wait=False) as unused:
+    with cache_lock(f"{name}.use", wait=False) as unused:
         if unused:
-            with locked(f"{name}.install"):
+            with cache_lock(f"{name}.install"):
                 doomed = _partial_path(name)
                 remove_tree(doomed)
                 doomed.parent.mkdir(exist_ok=True)
@@ -106,7 +90,7 @@ def remove_layer(name: str) -> bool:
 
 def remove_unlinked_downloads() -> None:
     """Layers are hard links into the clients' caches, so space comes back only when both are gone."""
-    with locked("downloads", wait=False) as idle:
+    with cache_lock("downloads", wait=False) as idle:
         if not idle:
             return
         remove_tree(_partial_path(""))

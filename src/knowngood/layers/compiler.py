@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from knowngood.config.values import numbers
 from knowngood.fetch import conda
 from knowngood.files import write_script
 from knowngood.layers.spec import LayerSpec
 from knowngood.platforms import PLATFORM
+from knowngood.versions import CompilerVersion
 
 TOOLS = "tools"
 _PACKAGES = {"gcc": f"gxx_impl_{PLATFORM.conda_subdir}", "clang": "clangxx"}
@@ -21,13 +21,12 @@ def releases(family: str) -> list[str]:
     return conda.versions(_PACKAGES[family])
 
 
-def pin(compiler: str) -> LayerSpec:
-    family, _, version = compiler.partition("-")
-    specs = [f"{_PACKAGES[family]}={version}", f"sysroot_{PLATFORM.conda_subdir}={PLATFORM.glibc}"]
-    if family == "clang":
+def pin(compiler: CompilerVersion) -> LayerSpec:
+    specs = [f"{_PACKAGES[compiler.family]}={compiler.release}", f"sysroot_{PLATFORM.conda_subdir}={PLATFORM.glibc}"]
+    if compiler.is_clang:
         # clang uses gcc's standard library; these are old enough for every nvcc that takes that clang.
-        specs.append(f"{_PACKAGES['gcc']}={12 if numbers(version)[0] >= 15 else 10}")
-    return LayerSpec(role="compiler", version=compiler, origin="conda", packages=conda.solve(specs))
+        specs.append(f"{_PACKAGES['gcc']}={12 if compiler.major >= 15 else 10}")
+    return LayerSpec(role="compiler", version=str(compiler), origin="conda", packages=conda.solve(specs))
 
 
 def lay_out(spec: LayerSpec, prefix: Path) -> None:
@@ -37,11 +36,12 @@ def lay_out(spec: LayerSpec, prefix: Path) -> None:
     for tool in sorted(prefix.glob(f"bin/{triplet}-*")):
         if "clang" not in tool.name:
             (tools / tool.name.removeprefix(f"{triplet}-")).symlink_to(f"../bin/{tool.name}")
-    if spec.version.startswith("clang"):
+    compiler = CompilerVersion.parse(spec.version)
+    if compiler.is_clang:
         for settings in prefix.glob("bin/*.cfg"):  # these add a search path that no user's machine has
             settings.unlink()
         for driver in ("clang", "clang++"):
             text = _CLANG_WRAPPER.format(driver=driver, triplet=triplet, tools=TOOLS)
-            if numbers(spec.version.partition("-")[2]) < (14,):
+            if compiler.major < 14:  # these two flags came with 14
                 text = text.replace("--start-no-unused-arguments ", "").replace("--end-no-unused-arguments ", "")
             write_script(tools / driver, text)

@@ -12,6 +12,7 @@ from knowngood.fetch import conda
 from knowngood.layers import base, cache, compiler, cutlass, image, python, toolkit
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.progress import Progress
+from knowngood.versions import CudaVersion
 
 # Unpacked size over download size, as measured on toolkits (2.6) and torch (1.9).
 UNPACK_RATIO = {"conda": 2.6, "wheels": 1.9}
@@ -24,7 +25,7 @@ class Addresses:
     torch_index: str
     cutlass_repository: str | None
     base_image: str | None
-    toolkit_image: Callable[[str], str]
+    toolkit_image: Callable[[CudaVersion], str]
 
 
 def download_size(spec: LayerSpec) -> int:
@@ -55,8 +56,9 @@ class Provisioner:
     def ensure(self, spec: LayerSpec, interpreter: LayerSpec | None = None) -> Path:
         if not spec.is_cached:
             return Path(str(spec.folder))
-        needs_python = spec.role in ("torch", "pip") and interpreter
-        executable = python_executable(interpreter, self.ensure(interpreter)) if interpreter and needs_python else None
+        executable = None
+        if interpreter and spec.role in ("torch", "pip"):
+            executable = python_executable(interpreter, self.ensure(interpreter))
         with self._guards.setdefault(spec.name, threading.Lock()):
             if spec.name in self._failures:
                 raise self._failures[spec.name]
@@ -79,7 +81,9 @@ class Provisioner:
         elif spec.role == "image":
             image.install_libraries(spec, str(addresses.base_image), target, on_status)
         elif spec.origin == "image":
-            toolkit.install_from_image(spec, addresses.toolkit_image(spec.version), target, on_status)
+            toolkit.install_from_image(
+                spec, addresses.toolkit_image(CudaVersion.parse(spec.version)), target, on_status
+            )
         elif interpreter:
             python.install_wheels(spec, target, interpreter, addresses.torch_index, on_status)
         else:

@@ -8,12 +8,12 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from knowngood.config.values import numbers
 from knowngood.errors import UnavailableError
 from knowngood.fetch import conda, index, uv
-from knowngood.fetch.process import run_tool
 from knowngood.files import digest_of, walk_files, write_script
 from knowngood.layers.spec import LayerSpec
+from knowngood.process import run_tool
+from knowngood.versions import TorchVersion, numbers
 
 _WARM_UP = """
 import compileall, os, sys
@@ -30,9 +30,9 @@ _COMES_WITH_TORCH = re.compile(r"torch$|triton$|nvidia-|cuda-")
 
 
 def pin_python(version: str) -> LayerSpec:
-    packages = conda.solve(
-        [f"python {version}.* *_cp{'ython' if numbers(version) < (3, 13) else version.replace('.', '')}"]
-    )
+    # The build string keeps out PyPy and, from 3.13 on, the free-threaded build.
+    build = "cpython" if numbers(version) < (3, 13) else f"cp{version.replace('.', '')}"
+    packages = conda.solve([f"python {version}.* *_{build}"])
     return LayerSpec(role="python", version=version, origin="conda", packages=packages)
 
 
@@ -51,38 +51,38 @@ def compile_what_probes_import(prefix: Path) -> None:
 def torch_index_files(torch_index: str, build: str = "") -> list[index.IndexFile]:
     """PyTorch's index lists every build at its root, and each again in a folder of its own."""
     root = torch_index.rstrip("/")
-    files = index.list_files("torch", root) or (index.list_files("torch", f"{root}/{build}") if build else ())
+    files = index.list_files("torch", root)
+    if build and not files:
+        files = index.list_files("torch", f"{root}/{build}")
     return [file for file in files if file.pythons and (file.version.local or "").startswith("cu")]
 
 
-def _torch_file(version: str, python: str, torch_index: str) -> index.IndexFile:
-    for file in torch_index_files(torch_index, version.partition("+")[2]):
-        if str(file.version) == version and python in file.pythons:
+def _torch_file(version: TorchVersion, python: str, torch_index: str) -> index.IndexFile:
+    for file in torch_index_files(torch_index, version.build):
+        if str(file.version) == str(version) and python in file.pythons:
             return file
     raise UnavailableError(f"`torch_index` has no torch {version} for Python {python}", "check `torch_index`")
 
 
-def torch_requirement(version: str, python: str, torch_index: str | None) -> str:
+def torch_requirement(version: TorchVersion, python: str, torch_index: str | None) -> str:
     """Only torch itself comes from `torch_index`, so that index can't stand in for other packages."""
-    return (
-        f"torch @ {_torch_file(version, python, torch_index).url}"
-        if torch_index
-        else f"torch=={version.partition('+')[0]}"
-    )
+    if torch_index:
+        return f"torch @ {_torch_file(version, python, torch_index).url}"
+    return f"torch=={version.release}"
 
 
-def pin_torch(version: str, python: str, torch_index: str | None) -> LayerSpec:
-    release = numbers(version)
+def pin_torch(version: TorchVersion, python: str, torch_index: str | None) -> LayerSpec:
+    release = version.numbers
     requirements = [
         torch_requirement(version, python, torch_index),
-        "numpy<2" if release < (2, 3) else "numpy",
+        "numpy<2" if release < (2, 3) else "numpy",  # these were compiled for NumPy 1
         "setuptools<70" if release < (2, 2) else "setuptools",  # these import pkg_resources.packaging
         "wheel",
         "packaging",
     ]
     packages = uv.resolve(requirements, python)
     return LayerSpec(
-        role="torch", version=version, origin="wheels", packages=packages, from_torch_index=bool(torch_index)
+        role="torch", version=str(version), origin="wheels", packages=packages, from_torch_index=bool(torch_index)
     )
 
 
@@ -126,7 +126,7 @@ def install_wheels(
     urls = {}
     if spec.from_torch_index:
         wheel = next(package.file for package in spec.packages if package.name == "torch")
-        files = torch_index_files(torch_index, spec.version.partition("+")[2]) if torch_index != "none" else []
+        files = torch_index_files(torch_index, TorchVersion.parse(spec.version).build) if torch_index != "none" else []
         urls["torch"] = next((file.url for file in files if file.filename == wheel), "")
         if not urls["torch"]:
             raise UnavailableError(f"`torch_index` does not list {wheel}", "check `torch_index`, or run with --update")

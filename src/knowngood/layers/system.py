@@ -6,29 +6,17 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from knowngood.errors import UnavailableError
-from knowngood.fetch.process import run_tool
 from knowngood.files import digest_of
 from knowngood.layers.spec import LayerSpec, Role
+from knowngood.messages import Interpreter, decode
+from knowngood.process import run_tool
 from knowngood.resources import PROBES
-
-
-@dataclass(frozen=True)
-class Interpreter:
-    """What probes/describe_python.py reports. torch is never imported for it."""
-
-    executable: str
-    version: str
-    site: list[str]
-    packages: dict[str, str]
-    torch: str | None
-    torch_cuda: str | None
-    torch_folder: str | None
+from knowngood.versions import CompilerVersion, CudaVersion, TorchVersion
 
 
 def _output(*argv: str) -> str:
@@ -44,10 +32,14 @@ def _output(*argv: str) -> str:
 @functools.cache
 def describe_python(executable: str) -> Interpreter:
     try:
-        facts = json.loads(_output(executable, str(PROBES / "describe_python.py")))
+        found = decode(Interpreter, json.loads(_output(executable, str(PROBES / "describe_python.py"))))
     except ValueError:
         raise UnavailableError(f"{executable} is not a Python 3.8 or later") from None
-    return Interpreter(**facts | {"packages": {canonicalize_name(n): v for n, v in facts["packages"].items()}})
+    return found._replace(packages={canonicalize_name(name): version for name, version in found.packages.items()})
+
+
+def torch_of(python: Interpreter) -> TorchVersion | None:
+    return TorchVersion.installed(python.torch, python.torch_cuda) if python.torch else None
 
 
 def current_python() -> Interpreter:
@@ -105,7 +97,8 @@ def compiler() -> LayerSpec:
         raise UnavailableError("this machine has no C++ compiler on PATH", "install g++, or set CXX")
     banner = _output(found, "--version")
     major = _output(found, "-dumpversion").strip().partition(".")[0]
-    return _local("compiler", f"{'clang' if 'clang' in banner else 'gcc'}-{major}", Path(found), banner)
+    version = CompilerVersion("clang" if "clang" in banner else "gcc", major)
+    return _local("compiler", str(version), Path(found), banner)
 
 
 def python() -> LayerSpec:
@@ -119,5 +112,5 @@ def torch() -> LayerSpec:
         raise UnavailableError("no Python on PATH has torch", "activate the environment that has it")
     if not found.torch_cuda:
         raise UnavailableError(f"this machine's torch {found.torch} is a CPU build", "install a CUDA build of torch")
-    version = f"{found.torch.partition('+')[0]}+cu{found.torch_cuda.replace('.', '')}"
-    return _local("torch", version, Path(found.torch_folder).parent, found.torch, found.packages)
+    version = TorchVersion.parse(found.torch).built_for(CudaVersion.parse(found.torch_cuda))
+    return _local("torch", str(version), Path(found.torch_folder).parent, found.torch, found.packages)

@@ -4,15 +4,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from knowngood.config.values import minor_of, numbers
 from knowngood.errors import UnavailableError
 from knowngood.fetch import conda, containers
 from knowngood.files import remove_tree
 from knowngood.layers.image import reference
 from knowngood.layers.spec import LayerSpec
 from knowngood.platforms import PLATFORM
+from knowngood.versions import CudaVersion, minor_of, numbers
 
-OLDEST_ON_CONDA = (12, 0)
 _CORE = ["cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cccl"]
 # torch's headers include the first three. Not every release has all of these.
 _LIBRARIES = [
@@ -22,14 +21,14 @@ _LIBRARIES = [
 _NOT_FOR_BUILDING = re.compile(r"(nsight|libnvvp|nsightee|doc|samples|compat)")
 
 
-def how_to_supply(version: str) -> str:
+def how_to_supply(version: CudaVersion | str) -> str:
     return (
         f'supply it in matrix.yaml: toolkits: {{"{version}": {{image: NAME}}}}, or {{folder: PATH}} for an '
         "installed one"
     )
 
 
-def _core(version: str) -> list[str]:
+def _core(version: CudaVersion | str) -> list[str]:
     return [f"cuda-version={version}", *_CORE]
 
 
@@ -38,13 +37,13 @@ def conda_releases() -> list[str]:
     return sorted(conda.solvable({release: _core(release) for release in releases}), key=numbers)
 
 
-def pin_conda(version: str) -> LayerSpec:
+def pin_conda(version: CudaVersion) -> LayerSpec:
     try:
         libraries = conda.solvable({name: [*_core(version), name] for name in _LIBRARIES})
         packages = conda.solve([*_core(version), *libraries])
     except conda.UnsolvableError:
         raise UnavailableError(f"conda-forge has no CUDA {version}", how_to_supply(version)) from None
-    return LayerSpec(role="cuda", version=version, origin="conda", packages=packages)
+    return LayerSpec(role="cuda", version=str(version), origin="conda", packages=packages)
 
 
 def lay_out_conda(prefix: Path) -> None:

@@ -1,1 +1,4 @@
-"""A config to cells: expansion, rules and the lock."""
+"""From a config to cells with exact layers: expansion, the rules that say `unsupported`, and the lock.
+
+It may ask indexes and read the source. It installs and builds nothing, and knows no results.
+"""

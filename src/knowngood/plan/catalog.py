@@ -13,6 +13,7 @@ from knowngood.fetch import conda, git, index, uv
 from knowngood.layers import compiler, cutlass, python, toolkit
 from knowngood.model import SYSTEM
 from knowngood.plan.lock import Lock
+from knowngood.versions import CompilerVersion, CudaVersion, TorchVersion, is_release, minor_of, numbers
 
 OLDEST_PYTHON = (3, 8)
 # How many numbers name one version outright. With fewer, the index has to be asked.
@@ -22,19 +23,13 @@ _EXACT_LENGTH = {"cuda": 2, "python": 2, "compiler": 1, "torch": 3, "cutlass": 3
 @dataclass(frozen=True)
 class TorchBuild:
     release: str
-    cuda: str
+    cuda: CudaVersion
     pythons: tuple[str, ...]
     from_torch_index: bool
 
     @property
-    def version(self) -> str:
-        return f"{self.release}+cu{self.cuda.replace('.', '')}"
-
-
-def cuda_of_build(build: str) -> str:
-    """12.6 from cu126, or from 2.7.1+cu126."""
-    digits = build.rpartition("cu")[2]
-    return f"{digits[:-1]}.{digits[-1]}"
+    def version(self) -> TorchVersion:
+        return TorchVersion(self.release).built_for(self.cuda)
 
 
 class Catalog:
@@ -50,62 +45,62 @@ class Catalog:
         """The values that a partial version, a range or `latest` stands for."""
         if axis not in _EXACT_LENGTH or spec == SYSTEM:
             return [spec]
-        family, _, rest = spec.partition("-") if axis == "compiler" else ("", "", spec)
-        wanted, plus, build = rest.partition("+") if axis == "torch" else (rest, "", "")
-        is_partial = values.is_release(wanted) and len(values.numbers(wanted)) < _EXACT_LENGTH[axis]
+        wanted, variant = _split_variant(axis, spec)
+        is_partial = is_release(wanted) and len(numbers(wanted)) < _EXACT_LENGTH[axis]
         if not (is_partial or wanted == values.LATEST or values.is_range(wanted)):
             return [spec]
 
         def find() -> list[str]:
-            available = self._available(axis, family, build)
+            available = self._available(axis, variant)
             found = values.select_versions(wanted, available, depth=1 if axis == "compiler" else 2)
             if not found:
-                newest = ", ".join(values.select_versions("*", available)[-10:]) or "none"
-                raise self._project.error(["matrix", axis], f"no release matches `{spec}`", f"the newest are {newest}")
-            if axis == "compiler":
-                return [f"{family}-{values.numbers(version)[0]}" for version in found]
-            return [version + plus + build for version in found]
+                raise self._project.error(["matrix", axis], f"no release matches `{spec}`", _newest_of(available))
+            return [_with_variant(axis, version, variant) for version in found]
 
         return self._lock.answer(f"{axis} {spec}", find)
 
     def releases(self, axis: str, like: str) -> list[str]:
         """Every value of an axis that has the same compiler family or torch build as `like`."""
-        if axis == "compiler":
-            return self.resolve(axis, f"{like.partition('-')[0]}-*")
-        _, plus, build = like.partition("+")
-        return [version + plus + build for version in self._available(axis, "", build)]
+        variant = _split_variant(axis, like)[1]
+        return list(dict.fromkeys(_with_variant(axis, version, variant) for version in self._available(axis, variant)))
 
-    def _find_available(self, axis: str, family: str, build: str) -> list[str]:
+    def _find_available(self, axis: str, variant: str) -> list[str]:
         if axis == "cuda":
-            from_images = [version for version, known in facts.cuda_releases().items() if known.image_version]
-            return [*from_images, *filter(values.is_release, self._config.toolkits), *toolkit.conda_releases()]
+            from_images = [str(cuda) for cuda, known in facts.cuda_releases().items() if known.image_version]
+            return [*from_images, *filter(is_release, self._config.toolkits), *toolkit.conda_releases()]
         if axis == "compiler":
-            return compiler.releases(family)
+            return compiler.releases(variant)
         if axis == "python":
-            return [values.minor_of(v) for v in conda.versions("python") if values.numbers(v) >= OLDEST_PYTHON]
-        if axis == "cutlass":
-            repository = self.cutlass_repository if self.prefers_cutlass_tags else None
-            return list(cutlass.tagged_releases(repository)) if repository else cutlass.packaged_releases()
+            return [minor_of(version) for version in conda.versions("python") if numbers(version) >= OLDEST_PYTHON]
+        if axis == "torch":
+            return list(self._torch_releases(variant))
+        if self.cutlass_repository and self.prefers_cutlass_tags:
+            return list(cutlass.tagged_releases(self.cutlass_repository))
+        return cutlass.packaged_releases()
+
+    def _torch_releases(self, build: str) -> set[str]:
         releases = {file.version.public for file in _default_torch_files() if not file.yanked}
         if not build:
-            return list(releases)
-        fitting = {release for release in releases if facts.default_torch_cuda(release) == cuda_of_build(build)}
+            return releases
+        fitting = {
+            release for release in releases if facts.default_torch_cuda(release) == CudaVersion.from_label(build)
+        }
         files = [] if self._config.torch_index == OFF else python.torch_index_files(self._config.torch_index, build)
-        return list(fitting | {file.version.public for file in files if file.version.local == build})
+        return fitting | {file.version.public for file in files if file.version.local == build}
 
     def default_build(self, release: str) -> TorchBuild | None:
         def find() -> dict[str, str]:
-            pythons = sorted(
-                {v for file in _default_torch_files() if file.version.public == release for v in file.pythons},
-                key=values.numbers,
-            )
+            files = [file for file in _default_torch_files() if file.version.public == release]
+            pythons = sorted({version for file in files for version in file.pythons}, key=numbers)
             if not pythons:
                 return {}
             cuda = facts.default_torch_cuda(release) or _cuda_from_dependencies(release, pythons[-1])
-            return {"cuda": cuda, "pythons": " ".join(pythons)}
+            return {"cuda": str(cuda), "pythons": " ".join(pythons)}
 
         found = self._lock.answer(f"default build of torch {release}", find)
-        return TorchBuild(release, found["cuda"], tuple(found["pythons"].split()), False) if found else None
+        if not found:
+            return None
+        return TorchBuild(release, CudaVersion.parse(found["cuda"]), tuple(found["pythons"].split()), False)
 
     def other_builds(self, release: str, hint: str) -> list[TorchBuild]:
         if self._config.torch_index == OFF:
@@ -116,44 +111,66 @@ class Catalog:
             for file in python.torch_index_files(self._config.torch_index, hint):
                 if file.version.public == release and re.fullmatch(r"cu\d{3}", file.version.local or ""):
                     pythons.setdefault(str(file.version.local), set()).update(file.pythons)
-            return {build: " ".join(sorted(found, key=values.numbers)) for build, found in sorted(pythons.items())}
+            return {build: " ".join(sorted(found, key=numbers)) for build, found in sorted(pythons.items())}
 
         found = self._lock.answer(f"other builds of torch {release} near {hint}", find)
-        return [
-            TorchBuild(release, cuda_of_build(build), tuple(pythons.split()), True) for build, pythons in found.items()
-        ]
+        labelled = ((CudaVersion.from_label(label), pythons.split()) for label, pythons in found.items())
+        return [TorchBuild(release, cuda, tuple(pythons), True) for cuda, pythons in labelled if cuda]
 
-    def torch_build(self, value: str, cuda: str | None) -> TorchBuild | None:
+    def torch_build(self, torch: TorchVersion, cuda: CudaVersion) -> TorchBuild | None:
         """The build that a value names, or that fits the toolkit. None where no build has its CUDA major."""
-        release, _, named = value.partition("+")
-        default = self.default_build(release)
-        if named:
-            if default and default.version == value:
-                return default
-            for build in self.other_builds(release, named):
-                if build.version == value:
-                    return build
-            where = "`torch_index` is none" if self._config.torch_index == OFF else "`torch_index` lacks it"
-            raise UnavailableError(
-                f"torch {value} is not the default index's build, and {where}", "check `torch_index`"
-            )
-        if not default:
-            newest = ", ".join(values.select_versions("*", self._available("torch", "", ""))[-10:])
-            raise self._project.error(
-                ["matrix", "torch"], f"the index has no torch {release}", f"the newest are {newest}"
-            )
-        if cuda is None or values.numbers(default.cuda)[0] == values.numbers(cuda)[0]:
+        if torch.build:
+            return self._named_build(torch)
+        default = self.required_default_build(torch.release)
+        if default.cuda.major == cuda.major:
             return default
-        major, minor = values.numbers(cuda)
-        others = [b for b in self.other_builds(release, f"cu{major}{minor}") if values.numbers(b.cuda)[0] == major]
-        return min(others, key=lambda b: (abs(values.numbers(b.cuda)[1] - minor), b.cuda), default=None)
+        others = [build for build in self.other_builds(torch.release, cuda.label) if build.cuda.major == cuda.major]
+        return min(others, key=lambda build: (abs(build.cuda.minor - cuda.minor), build.cuda), default=None)
 
-    def toolkit_near(self, cuda: str) -> str:
+    def required_default_build(self, release: str) -> TorchBuild:
+        if default := self.default_build(release):
+            return default
+        newest = _newest_of(self._available("torch", ""))
+        raise self._project.error(["matrix", "torch"], f"the index has no torch {release}", newest)
+
+    def _named_build(self, torch: TorchVersion) -> TorchBuild:
+        default = self.default_build(torch.release)
+        if default and default.version == torch:
+            return default
+        for build in self.other_builds(torch.release, torch.build):
+            if build.version == torch:
+                return build
+        where = "`torch_index` is none" if self._config.torch_index == OFF else "`torch_index` lacks it"
+        raise UnavailableError(f"torch {torch} is not the default index's build, and {where}", "check `torch_index`")
+
+    def toolkit_near(self, cuda: CudaVersion) -> str:
         """The newest toolkit of this major that is not newer, else the oldest of it."""
-        same_major = values.select_versions(f"{values.numbers(cuda)[0]}.*", self._available("cuda", "", ""))
+        same_major = values.select_versions(f"{cuda.major}.*", self._available("cuda", ""))
         if not same_major:
             raise UsageError(f"no toolkit fits torch's CUDA {cuda}", "add a `cuda` axis")
-        return (values.select_versions(f"<={cuda}", same_major) or same_major[:1])[-1]
+        not_newer = values.select_versions(f"<={cuda}", same_major)
+        return not_newer[-1] if not_newer else same_major[0]
+
+
+def _split_variant(axis: str, spec: str) -> tuple[str, str]:
+    """The version part of a value, and apart from it a compiler's family or torch's build."""
+    if axis == "compiler":
+        named = CompilerVersion.parse(spec)
+        return named.release, named.family
+    if axis == "torch":
+        torch = TorchVersion.parse(spec)
+        return torch.release, torch.build
+    return spec, ""
+
+
+def _with_variant(axis: str, version: str, variant: str) -> str:
+    if axis == "compiler":
+        return str(CompilerVersion(variant, str(numbers(version)[0])))
+    return str(TorchVersion(version, variant)) if axis == "torch" else version
+
+
+def _newest_of(available: list[str]) -> str:
+    return f"the newest are {', '.join(values.select_versions('*', available)[-10:]) or 'none'}"
 
 
 def _default_torch_files() -> list[index.IndexFile]:
@@ -163,11 +180,11 @@ def _default_torch_files() -> list[index.IndexFile]:
     return [file for file in files if file.pythons and not file.version.is_prerelease and not file.version.local]
 
 
-def _cuda_from_dependencies(release: str, python_version: str) -> str:
+def _cuda_from_dependencies(release: str, python_version: str) -> CudaVersion:
     """For a release that is newer than our facts."""
     for package in uv.resolve([f"torch=={release}"], python_version):
         if package.name.startswith("nvidia-cuda-runtime"):
-            return values.minor_of(package.version)
+            return CudaVersion.parse(package.version)
     raise UnavailableError(
         f"torch {release} does not say which CUDA it was built for", f"name a build: {release}+cuXYZ"
     )

@@ -23,16 +23,13 @@ def cost_of(cells: Iterable[PlannedCell]) -> Cost:
     layers = list({spec.name: spec for planned in cells for spec in planned.layers.values() if spec.is_cached}.values())
     missing = [spec for spec in layers if not layer_path(spec.name).is_dir()]
     present = {(p.name, p.version) for spec in layers if spec not in missing for p in spec.packages}
-    wanted = {
-        (package.name, package.version): (package.size or 0, UNPACK_RATIO[spec.origin])
-        for spec in missing
-        for package in spec.packages
-        if (package.name, package.version) not in present
-    }
-    return Cost(
-        layers,
-        missing,
-        sum(size for size, _ in wanted.values()),
-        int(sum(size * ratio for size, ratio in wanted.values())),
-        [spec for spec in missing if not spec.packages or not all(package.size for package in spec.packages)],
-    )
+    download = disk = 0.0
+    for spec in missing:
+        # A wheel is listed once for each of its tags, and one of them is downloaded.
+        sizes = {(package.name, package.version): package.size or 0 for package in spec.packages}
+        size = sum(size for package, size in sizes.items() if package not in present)
+        present |= sizes.keys()
+        download += size
+        disk += size * UNPACK_RATIO.get(spec.origin, 0)
+    unknown = [spec for spec in missing if not spec.packages or not all(package.size for package in spec.packages)]
+    return Cost(layers, missing, int(download), int(disk), unknown)

@@ -14,14 +14,14 @@ MAX_CELLS = 200_000
 
 
 def with_latest_resolved(selector: Selector, catalog: Catalog) -> Selector:
-    return {
-        axis: [
-            value
-            for pattern in patterns
-            for value in (catalog.resolve(axis, pattern) if LATEST in pattern and axis != CELL_ID else [pattern])
-        ]
-        for axis, patterns in selector.items()
-    }
+    def resolved(axis: str, pattern: str) -> list[str]:
+        return catalog.resolve(axis, pattern) if LATEST in pattern and axis != CELL_ID else [pattern]
+
+    return {axis: [value for pattern in selector[axis] for value in resolved(axis, pattern)] for axis in selector}
+
+
+def _values(axis: str, specs: Sequence[str], catalog: Catalog) -> list[str]:
+    return list(dict.fromkeys(value for spec in specs for value in catalog.resolve(axis, spec)))
 
 
 def expand(project: Project, catalog: Catalog) -> list[Cell]:
@@ -31,14 +31,15 @@ def expand(project: Project, catalog: Catalog) -> list[Cell]:
     excluded = [with_latest_resolved(selector, catalog) for selector in matrix.exclude]
     cells: dict[str, Cell] = {}
     blocks: list[tuple[dict[str, list[str]], Sequence[Selector]]] = [(main, excluded)]
-    for written, exclude in [*blocks, *((main | block.written(), []) for block in matrix.include)]:
+    blocks += [(main | block.written(), []) for block in matrix.include]
+    for written, exclude in blocks:
+        if not written:
+            continue
         names = sorted(written, key=axis_order)
-        columns = [
-            list(dict.fromkeys(v for spec in written[name] for v in catalog.resolve(name, spec))) for name in names
-        ]
+        columns = [_values(name, written[name], catalog) for name in names]
         if (count := len(cells) + math.prod(map(len, columns))) > MAX_CELLS:
             raise project.error(["matrix"], f"has {count:,} cells; the limit is {MAX_CELLS:,}", "use fewer values")
-        for combination in itertools.product(*columns) if names else ():
+        for combination in itertools.product(*columns):
             axes = dict(zip(names, combination, strict=True))
             if not any(selects(selector, axes) for selector in exclude):
                 cell = Cell(id=cell_id(axes), axes=axes)

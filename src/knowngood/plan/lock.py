@@ -10,6 +10,7 @@ from knowngood.errors import FormatError, UnavailableError
 from knowngood.files import decode_text, parse_document, write_atomically
 from knowngood.layers.spec import LayerSpec
 from knowngood.model import FORMAT, Frozen
+from knowngood.platforms import PLATFORM
 from knowngood.progress import Progress
 
 Answer = TypeVar("Answer")
@@ -25,19 +26,28 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 
 class LockFile(Frozen):
     format: int = FORMAT
+    platform: str = "linux-x86_64"  # the first release wrote none, and knew no other
     profiles: dict[str, dict[str, Any]] = {}
     layers: dict[str, LayerSpec] = {}
 
 
 def _read(path: Path) -> LockFile:
     if not path.exists():
-        return LockFile()
+        return LockFile(platform=PLATFORM.name)
     try:
         data = yaml.load(decode_text(path.read_bytes()), _LOADER)
     except yaml.YAMLError as error:
         message = f"{path} is damaged: {' '.join(str(error).split())}"
         raise FormatError(message, "restore it, or delete it to resolve every version again") from None
-    return parse_document(LockFile, data, path)
+    lock = parse_document(LockFile, data, path)
+    if lock.platform != PLATFORM.name:
+        message = f"{path} holds packages for {lock.platform}, and cells here run on {PLATFORM.name}"
+        raise FormatError(message, "use a config of another name here, which gets a lock of its own")
+    return lock
+
+
+def _is_layer(question: str) -> bool:
+    return question.startswith("layer ")
 
 
 class Lock:
@@ -57,9 +67,8 @@ class Lock:
         if question in self._failures:
             raise self._failures[question]
         if question not in self._asked:
-            self._asked[question] = (
-                self._stored[question] if question in self._stored and not self._update else self._find(question, find)
-            )
+            is_locked = question in self._stored and not self._update
+            self._asked[question] = self._stored[question] if is_locked else self._find(question, find)
         return cast(Answer, self._asked[question])
 
     def _find(self, question: str, find: Callable[[], Any]) -> Any:
@@ -89,21 +98,17 @@ class Lock:
         stored = _read(self._path)
         layers = {name: spec for name, spec in (stored.layers | self._layers).items() if spec.is_portable}
         earlier = {} if whole_matrix and not self._failures else stored.profiles.get(self._profile, {})
-        answers = {
-            question: answer
-            for question, answer in sorted((earlier | self._asked).items())
-            if not question.startswith("layer ") or answer in layers
-        }
+        every = sorted((earlier | self._asked).items())
+        answers = {question: answer for question, answer in every if not _is_layer(question) or answer in layers}
         profiles = {
             name: found for name, found in sorted((stored.profiles | {self._profile: answers}).items()) if found
         }
         if profiles == stored.profiles:
             return
-        used = {
-            name for found in profiles.values() for question, name in found.items() if question.startswith("layer ")
-        }
+        used = {name for found in profiles.values() for question, name in found.items() if _is_layer(question)}
         described = {name: layers[name].model_dump(exclude_defaults=True) for name in sorted(used) if name in layers}
-        document = {"format": FORMAT, "profiles": profiles, "layers": described}
+        document = {"format": FORMAT, "platform": PLATFORM.name, "profiles": profiles, "layers": described}
+        document |= stored.model_extra or {}
         text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=10_000)
         try:
             write_atomically(self._path, _HEADER + text)

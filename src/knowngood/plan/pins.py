@@ -3,10 +3,10 @@
 import functools
 from pathlib import Path
 
-from knowngood.config import values
 from knowngood.config.load import Project
 from knowngood.config.schema import OFF
 from knowngood.data import facts
+from knowngood.data.facts import OLDEST_ON_CONDA
 from knowngood.errors import UnavailableError
 from knowngood.fetch import conda
 from knowngood.layers import base, compiler, cutlass, image, python, system, toolkit
@@ -14,11 +14,12 @@ from knowngood.layers.provision import Addresses
 from knowngood.layers.spec import LayerSpec
 from knowngood.plan.catalog import Catalog, TorchBuild
 from knowngood.plan.lock import Lock
+from knowngood.versions import CompilerVersion, CudaVersion, is_release
 
 
-def toolkit_image(project: Project, cuda: str) -> str:
+def toolkit_image(project: Project, cuda: CudaVersion) -> str:
     config = project.config
-    if (chosen := config.toolkits.get(cuda)) and chosen.image:
+    if (chosen := config.toolkits.get(str(cuda))) and chosen.image:
         return chosen.image
     known = facts.cuda_releases().get(cuda)
     if config.cuda_images == OFF or not known or not known.image_version:
@@ -48,21 +49,21 @@ class Pins:
         tag = name.rpartition("/")[2]
         return self._lock.layer(f"image {tag}", lambda: image.pin("image", tag, name, "check `base`"))
 
-    def toolkit(self, cuda: str) -> LayerSpec:
-        chosen = self._config.toolkits.get(cuda)
+    def toolkit(self, cuda: CudaVersion) -> LayerSpec:
+        chosen = self._config.toolkits.get(str(cuda))
         if chosen and chosen.folder:
             found = self._toolkit_in(self._project.folder / Path(chosen.folder).expanduser())
-            if found.version != cuda:
+            if found.version != str(cuda):
                 raise UnavailableError(f"the folder given for CUDA {cuda} holds {found.version}", "check `toolkits`")
             return found
-        if chosen or values.numbers(cuda) < toolkit.OLDEST_ON_CONDA:
+        if chosen or cuda < OLDEST_ON_CONDA:
             name = toolkit_image(self._project, cuda)
             question = f"cuda {cuda} from {name.rpartition('/')[2]}"
-            return self._lock.layer(question, lambda: image.pin("cuda", cuda, name, toolkit.how_to_supply(cuda)))
+            return self._lock.layer(question, lambda: image.pin("cuda", str(cuda), name, toolkit.how_to_supply(cuda)))
         return self._lock.layer(f"cuda {cuda}", lambda: toolkit.pin_conda(cuda))
 
-    def compiler(self, name: str) -> LayerSpec:
-        return self._lock.layer(name, lambda: compiler.pin(name))
+    def compiler(self, version: CompilerVersion) -> LayerSpec:
+        return self._lock.layer(str(version), lambda: compiler.pin(version))
 
     def python(self, version: str) -> LayerSpec:
         return self._lock.layer(f"python {version}", lambda: python.pin_python(version))
@@ -84,9 +85,12 @@ class Pins:
         def pin() -> LayerSpec:
             fixed = python.torch_requirement(torch.version, python_version, self._index_of(torch)) if torch else None
             spec = python.pin_requirements(wanted, python_version, installed, fixed)
-            return spec if torch or not installed else LayerSpec(**dict(spec) | {"is_portable": False})
+            return LayerSpec(**dict(spec) | {"is_portable": False}) if is_beside_own else spec
 
-        beside = f"torch {torch.version}" if torch else "this machine's packages" if installed else "nothing"
+        is_beside_own = bool(installed) and not torch
+        beside = f"torch {torch.version}" if torch else "nothing"
+        if is_beside_own:
+            beside = "this machine's packages"
         return self._lock.layer(f"{', '.join(wanted)} for python {python_version} beside {beside}", pin)
 
     def conda_packages(self, specs: list[str], cuda: LayerSpec) -> LayerSpec:
@@ -101,14 +105,16 @@ class Pins:
         return self._lock.layer(f"cutlass {value}", lambda: self._pin_cutlass(value))
 
     def _pin_cutlass(self, value: str) -> LayerSpec:
-        repository, is_release = self._catalog.cutlass_repository, values.is_release(value)
-        tags_first = repository and self._catalog.prefers_cutlass_tags
-        if is_release and not (repository and tags_first and value in cutlass.tagged_releases(repository)):
-            if packaged := cutlass.pin_package(value):
+        repository = self._catalog.cutlass_repository
+        if is_release(value):
+            prefers_tags = repository and self._catalog.prefers_cutlass_tags
+            is_tagged = repository and prefers_tags and value in cutlass.tagged_releases(repository)
+            if not is_tagged and (packaged := cutlass.pin_package(value)):
                 return packaged
         if not repository:
             raise UnavailableError(f"CUTLASS {value} is in no package, and `cutlass_repository` is none", "set it")
-        commit = repository.find(cutlass.tagged_releases(repository).get(value, value) if is_release else value)
+        ref = cutlass.tagged_releases(repository).get(value, value) if is_release(value) else value
+        commit = repository.find(ref)
         if not commit:
             raise self._project.error(["matrix", "cutlass"], f"CUTLASS has no release, commit, tag or branch `{value}`")
         return cutlass.pin_commit(value, commit)

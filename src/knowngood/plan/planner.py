@@ -7,14 +7,14 @@ from pathlib import Path
 
 from knowngood.config.load import Project
 from knowngood.config.selectors import CELL_ID, Selector, parse_selector, selects
-from knowngood.config.values import numbers, suggestion
+from knowngood.config.values import suggestion
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.layers import python, system
 from knowngood.layers.provision import Addresses
 from knowngood.layers.spec import LayerSpec, Role
-from knowngood.model import PINNED, SYSTEM, Cause, Cell
+from knowngood.model import PINNED, SYSTEM, Cell
 from knowngood.plan import rules
-from knowngood.plan.catalog import OLDEST_PYTHON, Catalog, TorchBuild, cuda_of_build
+from knowngood.plan.catalog import OLDEST_PYTHON, Catalog, TorchBuild
 from knowngood.plan.expand import expand, with_latest_resolved
 from knowngood.plan.lock import Lock
 from knowngood.plan.origins import take_snapshot
@@ -22,6 +22,7 @@ from knowngood.plan.pins import Pins
 from knowngood.progress import Progress
 from knowngood.sources.snapshot import Snapshot
 from knowngood.sources.traits import Traits, read_traits
+from knowngood.versions import Arch, CompilerVersion, CudaVersion, TorchVersion, numbers
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ class PlannedCell:
     cell: Cell
     snapshot: Snapshot
     traits: Traits
-    arch: str
+    arch: Arch
     layers: dict[Role, LayerSpec] = field(default_factory=dict)
     ruled_out: rules.Rule | None = None
     unavailable: UnavailableError | None = None
@@ -47,7 +48,7 @@ class PlannedCell:
 @dataclass(frozen=True)
 class ExpectedFailure:
     where: Selector
-    cause: Cause
+    cause: str
     reason: str
 
 
@@ -66,8 +67,8 @@ class Plan:
 class _Toolchain:
     """A cell's values once defaults are filled in, and `system` is what this machine has."""
 
-    cuda: str
-    compiler: str
+    cuda: CudaVersion
+    compiler: CompilerVersion
     python: str | None
     torch: TorchBuild | None
     own: dict[Role, LayerSpec]
@@ -98,19 +99,20 @@ class Planner:
         return [cell for cell in cells if cell.id in chosen], [cell for cell in cells if cell.id not in chosen]
 
     def plan(self, cells: Sequence[Cell], unselected: list[Cell]) -> Plan:
-        planned = [self._plan_cell(cell) for cell in cells]
+        planned = [self.plan_cell(cell) for cell in cells]
         expected = [
             ExpectedFailure(with_latest_resolved(entry.where, self.catalog), entry.cause, entry.reason)
             for entry in self._config.known_failures
         ]
         torches: dict[str, dict[str, LayerSpec]] = {}
-        for layers in (cell.layers for cell in planned if "torch" in cell.layers and cell.layers["torch"].is_cached):
-            torches.setdefault(layers["torch"].version, {})[layers["python"].name] = layers["torch"]
+        for layers in (cell.layers for cell in planned):
+            if (torch := layers.get("torch")) and torch.is_cached:
+                torches.setdefault(torch.version, {})[layers["python"].name] = torch
         return Plan(self.project, planned, unselected, self._pins.addresses(), expected, torches)
 
-    def _plan_cell(self, cell: Cell) -> PlannedCell:
+    def plan_cell(self, cell: Cell) -> PlannedCell:
         snapshot, traits = self._source(cell.axes.get("ref"))
-        arch = cell.axes.get("arch") or self.lock.answer("default arch", lambda: rules.DEFAULT_ARCH)
+        arch = Arch.parse(cell.axes.get("arch") or self.lock.answer("default arch", lambda: rules.DEFAULT_ARCH))
         planned = functools.partial(PlannedCell, cell, snapshot, traits, arch)
         try:
             chosen = self._choose(cell.axes, arch, traits)
@@ -133,7 +135,7 @@ class Planner:
             raise self.project.error(["test", "compare"], f"the source has no file {compare}, or git ignores it")
         return snapshot, traits
 
-    def _choose(self, axes: dict[str, str], arch: str, traits: Traits) -> _Toolchain | rules.Rule:
+    def _choose(self, axes: dict[str, str], arch: Arch, traits: Traits) -> _Toolchain | rules.Rule:
         roles: tuple[Role, ...] = ("cuda", "compiler", "python", "torch")
         own = {role: self._own(role) for role in roles if axes.get(role) == SYSTEM}
         if "torch" in own:
@@ -141,42 +143,50 @@ class Planner:
                 return rules.Rule("no-torch-wheel", "this machine's torch runs only in this machine's Python")
             own["python"] = self._own("python")
         given = axes | {role: spec.version for role, spec in own.items()}
-        cuda = given.get("cuda") or self._default_cuda(given.get("torch"))
-        compiler = given.get("compiler") or self.lock.answer(
-            f"default compiler for cuda {cuda}", lambda: rules.default_compiler(cuda)
-        )
-        # A project can pass -allow-unsupported-compiler, and then nvcc's range is no longer certain.
-        forced = traits.allows_any_compiler or self._allows_any_compiler
-        if rule := (None if forced else rules.compiler_range(cuda, compiler)) or rules.toolkit_arch(cuda, arch):
+        wanted_torch = TorchVersion.parse(given["torch"]) if "torch" in given else None
+        cuda = CudaVersion.parse(given.get("cuda") or self._default_cuda(wanted_torch))
+        compiler = CompilerVersion.parse(given.get("compiler") or self._default_compiler(cuda))
+        if rule := self._rule_against(cuda, compiler, arch, wanted_torch, traits):
             return rule
-        enforced = self._config.build.kind == "wheel" and traits.enforces_cuda_major
-        torch = self._choose_torch(given, cuda, "torch" in own, enforced) if "torch" in given else None
-        if isinstance(torch, rules.Rule):
-            return torch
+
+        torch = None
+        if wanted_torch and "torch" in own:
+            torch = TorchBuild(wanted_torch.release, wanted_torch.cuda or cuda, (given["python"],), False)
+        elif wanted_torch and not (torch := self.catalog.torch_build(wanted_torch, cuda)):
+            return rules.no_torch_build(cuda, wanted_torch)
+
         version = given.get("python") or self._default_python(torch)
         if version and numbers(version) < OLDEST_PYTHON:
             raise self.project.error(["matrix", "python"], f"cells need Python 3.8 or later, not {version}")
-        rule = rules.torch_wheel(version, torch) if torch and version else None
-        return rule or _Toolchain(cuda, compiler, version, torch, own)
+        if torch and version and (rule := rules.torch_wheel(version, torch)):
+            return rule
+        return _Toolchain(cuda, compiler, version, torch, own)
 
-    def _choose_torch(self, given: dict[str, str], cuda: str, is_own: bool, enforced: bool) -> TorchBuild | rules.Rule:
-        release, _, named = given["torch"].partition("+")
-        if named:
-            build = TorchBuild(release, cuda_of_build(named), (given.get("python", ""),), False)
-            if enforced and (rule := rules.cuda_major(cuda, build)):
-                return rule
-            if is_own:
-                return build
-        return self.catalog.torch_build(given["torch"], cuda) or rules.no_torch_build(cuda, release)
+    def _rule_against(
+        self, cuda: CudaVersion, compiler: CompilerVersion, arch: Arch, torch: TorchVersion | None, traits: Traits
+    ) -> rules.Rule | None:
+        """The rules that need no index."""
+        # A project can pass -allow-unsupported-compiler, and then nvcc's range is no longer certain.
+        is_forced = traits.allows_any_compiler or self._allows_any_compiler
+        if not is_forced and (rule := rules.compiler_range(cuda, compiler)):
+            return rule
+        if rule := rules.toolkit_arch(cuda, arch):
+            return rule
+        if torch and self._config.build.kind == "wheel" and traits.enforces_cuda_major:
+            return rules.cuda_major(cuda, torch)
+        return None
 
-    def _default_cuda(self, torch: str | None) -> str:
+    def _default_cuda(self, torch: TorchVersion | None) -> str:
+        if not torch:
+            return self.lock.answer("default cuda", lambda: self.catalog.resolve("cuda", "latest")[0])
+
         def find() -> str:
-            if not torch:
-                return self.catalog.resolve("cuda", "latest")[0]
-            build = None if "+" in torch else self.catalog.torch_build(torch, None)
-            return self.catalog.toolkit_near(build.cuda if build else cuda_of_build(torch))
+            return self.catalog.toolkit_near(torch.cuda or self.catalog.required_default_build(torch.release).cuda)
 
-        return self.lock.answer(f"default cuda for torch {torch}" if torch else "default cuda", find)
+        return self.lock.answer(f"default cuda for torch {torch}", find)
+
+    def _default_compiler(self, cuda: CudaVersion) -> str:
+        return self.lock.answer(f"default compiler for cuda {cuda}", lambda: str(rules.default_compiler(cuda)))
 
     def _default_python(self, torch: TorchBuild | None) -> str | None:
         build, test = self._config.build, self._config.test
@@ -212,13 +222,16 @@ class Planner:
         self, ref: str | None, version: str, torch: TorchBuild | None, on_own: bool
     ) -> LayerSpec | None:
         config = self._config
-        wanted = [*config.build.requires, *(self._source(ref)[1].requires if config.build.kind == "wheel" else [])]
-        wanted += config.test.requires + ["pytest"] * (config.test.pytest is not None)
-        installed = (
-            {package.name: package.version for package in self._pins.torch(torch, version).packages} if torch else {}
-        )
+        wanted = [*config.build.requires, *config.test.requires]
+        if config.build.kind == "wheel":
+            wanted += self._source(ref)[1].requires
+        if config.test.pytest is not None:
+            wanted.append("pytest")
+        installed: dict[str, str] = {}
         if on_own:
-            installed = system.current_python().packages
+            installed = dict(system.current_python().packages)
+        elif torch:
+            installed = {package.name: package.version for package in self._pins.torch(torch, version).packages}
         missing = python.unmet(wanted, version, installed)
         return self._pins.requirements(missing, version, installed, torch) if missing else None
 

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
-from knowngood.config.values import numbers
 from knowngood.data import facts
 from knowngood.plan.catalog import OLDEST_PYTHON, TorchBuild
+from knowngood.versions import Arch, CompilerVersion, CudaVersion, TorchVersion, numbers
 
 # With PTX, so that any newer GPU can run a cell that names no architecture.
 DEFAULT_ARCH = "8.0+PTX"
 DEFAULT_PYTHON = "3.12"
+_NEWEST_DEFAULT_GCC = 13
+_SUFFIX_SINCE = {"a": CudaVersion(12, 0), "f": CudaVersion(12, 9)}
 
 
 @dataclass(frozen=True)
@@ -17,32 +19,30 @@ class Rule:
     detail: str
 
 
-def compiler_range(cuda: str, compiler: str) -> Rule | None:
-    family, _, version = compiler.partition("-")
+def compiler_range(cuda: CudaVersion, compiler: CompilerVersion) -> Rule | None:
     known = facts.cuda_releases().get(cuda)
-    newest = known.newest_compiler.get(family) if known else None
-    if newest and numbers(version)[0] > newest:
-        return Rule("nvcc-compiler-range", f"nvcc {cuda} accepts {family} up to {newest}")
+    newest = known.newest_compiler.get(compiler.family) if known else None
+    if newest and compiler.major > newest:
+        return Rule("nvcc-compiler-range", f"nvcc {cuda} accepts {compiler.family} up to {newest}")
     return None
 
 
-def toolkit_arch(cuda: str, arch: str) -> Rule | None:
+def toolkit_arch(cuda: CudaVersion, arch: Arch) -> Rule | None:
     known = facts.cuda_releases().get(cuda)
-    name = arch.removesuffix("+PTX")
-    too_early = (name.endswith("a") and numbers(cuda) < (12, 0)) or (name.endswith("f") and numbers(cuda) < (12, 9))
-    if known and (name.rstrip("af") not in known.archs or too_early):
-        return Rule("arch-not-in-toolkit", f"nvcc {cuda} has no sm_{name.replace('.', '')}")
+    too_early = cuda < _SUFFIX_SINCE.get(arch.suffix, cuda)
+    if known and (arch.capability not in known.archs or too_early):
+        return Rule("arch-not-in-toolkit", f"nvcc {cuda} has no sm_{arch.code}")
     return None
 
 
-def cuda_major(cuda: str, torch: TorchBuild) -> Rule | None:
-    if numbers(cuda)[0] != numbers(torch.cuda)[0]:
-        return Rule("torch-cuda-major", f"torch {torch.version} refuses to build with CUDA {numbers(cuda)[0]}")
+def cuda_major(cuda: CudaVersion, torch: TorchVersion) -> Rule | None:
+    if torch.cuda and torch.cuda.major != cuda.major:
+        return Rule("torch-cuda-major", f"torch {torch} refuses to build with CUDA {cuda.major}")
     return None
 
 
-def no_torch_build(cuda: str, release: str) -> Rule:
-    return Rule("no-torch-build", f"the configured indexes have no CUDA {numbers(cuda)[0]} build of torch {release}")
+def no_torch_build(cuda: CudaVersion, torch: TorchVersion) -> Rule:
+    return Rule("no-torch-build", f"the configured indexes have no CUDA {cuda.major} build of torch {torch.release}")
 
 
 def torch_wheel(python: str, torch: TorchBuild) -> Rule | None:
@@ -51,15 +51,17 @@ def torch_wheel(python: str, torch: TorchBuild) -> Rule | None:
     return None
 
 
-def default_compiler(cuda: str) -> str:
-    # nvcc before 11.7 can't parse the <functional> of gcc 11.2 and later.
-    if numbers(cuda) < (11, 7):
-        return "gcc-10"
+def default_compiler(cuda: CudaVersion) -> CompilerVersion:
+    if cuda < CudaVersion(11, 7):  # these can't parse the <functional> of gcc 11.2 and later
+        return CompilerVersion("gcc", "10")
     known = facts.cuda_releases().get(cuda)
-    return f"gcc-{min(known.newest_compiler['gcc'], 13) if known else 13}"
+    accepted = known.newest_compiler["gcc"] if known else _NEWEST_DEFAULT_GCC
+    return CompilerVersion("gcc", str(min(accepted, _NEWEST_DEFAULT_GCC)))
 
 
 def default_python(torch: TorchBuild | None) -> str:
+    """The default, else the newest before it that this torch has a wheel for, else the oldest after it."""
     offered = [version for version in torch.pythons if numbers(version) >= OLDEST_PYTHON] if torch else []
-    older = [version for version in offered if numbers(version) <= numbers(DEFAULT_PYTHON)]
-    return (older[-1:] or offered[:1] or [DEFAULT_PYTHON])[0]
+    if older := [version for version in offered if numbers(version) <= numbers(DEFAULT_PYTHON)]:
+        return older[-1]
+    return offered[0] if offered else DEFAULT_PYTHON

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from knowngood.model import axis_order, natural_key
+from knowngood.model import axis_order
 from knowngood.plan.planner import Plan, PlannedCell
+from knowngood.versions import natural_key
 
 _HEAVIEST_FIRST = ("torch", "cuda", "python", "compiler")
 # Installing a toolchain and compiling its first binding takes about as long as this many further cells.

@@ -1,8 +1,10 @@
 """A badge that says how many built cells are good."""
 
-from knowngood.model import FAILED, GOOD, Results
+from knowngood.model import Results
+from knowngood.verdicts import FAILED, GOOD
 
 _LABEL, _LETTER_WIDTH, _PADDING = "compatibility", 6.4, 12
+_GREEN, _RED, _GREY = "#1a7f37", "#b42318", "#6e7781"
 
 
 def render_badge(results: Results) -> str:
@@ -10,7 +12,9 @@ def render_badge(results: Results) -> str:
     good = sum(cell.verdict in GOOD for cell in built)
     unexpected = any(cell.verdict in FAILED and not cell.known_failure for cell in built)
     text = f"{good} of {len(built)} good" if built else "not tested"
-    colour = "#b42318" if unexpected else "#1a7f37" if good else "#6e7781"
+    colour = _GREEN if good else _GREY
+    if unexpected:
+        colour = _RED
     left, right = (round(len(words) * _LETTER_WIDTH) + _PADDING for words in (_LABEL, text))
     return f"""<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20"
  role="img" aria-label="{_LABEL}: {text}">

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
+from knowngood.causes import Cause
 from knowngood.model import Finding
 from knowngood.report.text import printable
 
@@ -27,7 +28,7 @@ def wrapped(text: str, indent: str = "", hanging: str = "    ") -> str:
 
 
 def _group_key(finding: Finding) -> tuple[str, str]:
-    return finding.cause, "" if finding.cause == "torch-version-skew" else finding.message
+    return finding.cause, "" if finding.cause == Cause.TORCH_VERSION_SKEW else finding.message
 
 
 def render_findings(findings: Sequence[Finding], indent: str = "", most: int = 50) -> str:
@@ -35,22 +36,25 @@ def render_findings(findings: Sequence[Finding], indent: str = "", most: int = 5
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault(_group_key(finding), []).append(finding)
-    lines = []
-    for group in groups.values():
-        first, inner = group[0], indent + "  "
-        several = f"{len(group)} symbols"
-        message = (
-            first.message
-            if len(group) == 1
-            else first.message.replace("a symbol that is", f"{several} that are").replace("a symbol", several)
-        )
-        lines.append(wrapped(f"{first.cause}: {message}", indent))
-        evidence = [line for finding in group[:most] for line in finding.evidence.splitlines() if line != first.message]
-        winners = list(dict.fromkeys(line for line in evidence if line.startswith("loaded ")))
-        lines += (wrapped(line, inner) for line in [*(line for line in evidence if line not in winners), *winners])
-        if len(group) > most:
-            lines.append(f"{inner}and {len(group) - most} more, which the JSON lists")
-        fixes = list(dict.fromkeys(finding.fix for finding in group))
-        lines += (wrapped(f"fix: {fix}", inner) for fix in fixes[: 1 if first.cause == "torch-version-skew" else 3])
-        lines.append(f"{inner}fault: {_WHOSE[first.blame]}")
-    return "\n".join(lines)
+    return "\n".join(line for group in groups.values() for line in _render_group(group, indent, most))
+
+
+def _heading(group: Sequence[Finding]) -> str:
+    message = group[0].message
+    if len(group) > 1:
+        message = message.replace("a symbol that is", "a symbol that are").replace("a symbol", f"{len(group)} symbols")
+    return f"{group[0].cause}: {message}"
+
+
+def _render_group(group: Sequence[Finding], indent: str, most: int) -> list[str]:
+    first = group[0]
+    evidence = [line for finding in group[:most] for line in finding.evidence.splitlines() if line != first.message]
+    # Every symbol names the library that won; it is said once, at the end.
+    winners = list(dict.fromkeys(line for line in evidence if line.startswith("loaded ")))
+    lines = [*(line for line in evidence if line not in winners), *winners]
+    if len(group) > most:
+        lines.append(f"and {len(group) - most} more, which the JSON lists")
+    fixes = list(dict.fromkeys(finding.fix for finding in group))
+    most_fixes = 1 if first.cause == Cause.TORCH_VERSION_SKEW else 3  # each of its symbols would name another torch
+    lines += [*(f"fix: {fix}" for fix in fixes[:most_fixes]), f"fault: {_WHOSE[first.blame]}"]
+    return [wrapped(_heading(group), indent), *(wrapped(line, indent + "  ") for line in lines)]

@@ -8,14 +8,20 @@ from typing import Any
 
 from knowngood.binary.archs import CAPABILITIES
 from knowngood.data import facts
-from knowngood.model import GOOD, CellResult, Results
+from knowngood.model import CellResult, Results
 from knowngood.report import summary
 from knowngood.report.lookup import evidence_of
 from knowngood.results import lookup
 from knowngood.results.blame import blame_axes
 from knowngood.results.history import Entry
+from knowngood.results.routes import how_to_change
+from knowngood.verdicts import GOOD
 
 _PAGE = Path(__file__).with_name("page")
+_SHOWN = {
+    "versions", "stages", "findings", "workarounds", "notes", "known_failure", "checks", "log_excerpt", "stale",
+    "artifacts",
+}  # fmt: skip
 
 
 def _cell(cell: CellResult, history: Sequence[Entry], options: str) -> dict[str, Any]:
@@ -34,22 +40,10 @@ def _cell(cell: CellResult, history: Sequence[Entry], options: str) -> dict[str,
     ]
     data["known"] = cell.last_known and _cell(cell.last_known, [], options)
     if cell.verdict and not cell.rule:
-        shown = {
-            "versions",
-            "stages",
-            "findings",
-            "workarounds",
-            "notes",
-            "known_failure",
-            "checks",
-            "log_excerpt",
-            "stale",
-            "artifacts",
-        }
-        data |= cell.model_dump(mode="json", include=shown, exclude_defaults=True) | {
+        data |= cell.model_dump(mode="json", include=_SHOWN, exclude_defaults=True) | {
             "values": {axis: lookup.value_of(cell, axis) for axis in cell.axes},
             "evidence": evidence_of(cell),
-            "steps": lookup.how_to_change(cell) if cell.verdict in GOOD else {},
+            "steps": how_to_change(cell) if cell.verdict in GOOD else {},
             "command": f"knowngood run{options} --only {shlex.quote(cell.id)}",
         }
     return {name: value for name, value in data.items() if value or name == "gpus"}

@@ -3,35 +3,38 @@
 import re
 from xml.etree import ElementTree
 
-from knowngood.model import FAILED, GOOD, Results, Verdict
+from knowngood.model import CellResult, Results
 from knowngood.report import summary
 from knowngood.report.findings import render_findings
 from knowngood.report.text import printable
+from knowngood.verdicts import FAILED, GOOD, Verdict
 
 
 def _text(text: str) -> str:
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
 
 
+def _kind(cell: CellResult) -> tuple[str, str]:
+    """The element for a cell that is not good, and the suite's count of those."""
+    if cell.verdict in FAILED and not cell.known_failure:
+        return "failure", "failures"
+    if cell.verdict is Verdict.ERROR:
+        return "error", "errors"
+    return "skipped", "skipped"
+
+
 def render_junit(results: Results) -> str:
     suite = ElementTree.Element("testsuite", name=_text(results.project or "knowngood"))
     tally = dict.fromkeys(("tests", "failures", "errors", "skipped"), 0)
     for cell in results.cells:
-        name = cell.id + " (with workaround)" * bool(cell.workarounds)
+        name = f"{cell.id} (with workaround)" if cell.workarounds else cell.id
         case = ElementTree.SubElement(
             suite, "testcase", classname="matrix", name=_text(name), time=str(cell.seconds or 0)
         )
         tally["tests"] += 1
         if cell.verdict in GOOD:
             continue
-        is_failure = cell.verdict in FAILED and not cell.known_failure
-        tag, counter = (
-            ("failure", "failures")
-            if is_failure
-            else ("error", "errors")
-            if cell.verdict is Verdict.ERROR
-            else ("skipped", "skipped")
-        )
+        tag, counter = _kind(cell)
         tally[counter] += 1
         message = _text(f"{cell.verdict}: {cell.rule_detail or summary.remark(cell)}")
         ElementTree.SubElement(case, tag, message=message).text = _text(render_findings(cell.findings)) or None

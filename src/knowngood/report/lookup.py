@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
-from knowngood.model import CellResult, Verdict
+from knowngood.machine.here import Here
+from knowngood.model import CellResult
 from knowngood.report.findings import wrapped
 from knowngood.report.text import plural, printable
-from knowngood.results.lookup import Answer, Query, differences, how_to_change
+from knowngood.results.lookup import Answer, Query, differences
+from knowngood.results.routes import how_to_change
+from knowngood.verdicts import Verdict
 
 _MOST = 10
 
@@ -73,3 +76,15 @@ def render_answer(answer: Answer, query: Query) -> str:
             else "no known-good cell is near"
         )
     return "\n\n".join(filter(None, blocks))
+
+
+def render_machine(here: Here) -> str:
+    """Its three CUDA versions, which people take for one."""
+    lines = {"driver": "no GPU", "nvcc": "not installed", "torch": "not installed"}
+    if gpu := here.gpu:
+        lines["driver"] = f"CUDA {gpu.cuda}: the newest that it can run ({gpu.driver}, {gpu.name})"
+    if "cuda" in here.query:
+        lines["nvcc"] = f"CUDA {here.query['cuda']}: what builds an extension"
+    if here.python.torch:
+        lines["torch"] = f"CUDA {here.python.torch_cuda or 'none'}: the runtime that it loads ({here.python.torch})"
+    return "\n".join(f"{name:<8}{text}" for name, text in lines.items())

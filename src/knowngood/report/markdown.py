@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from knowngood.model import CellResult, Results
 from knowngood.report import summary
 from knowngood.report.findings import render_findings
-from knowngood.report.text import fenced, markdown
+from knowngood.report.text import fenced, markdown, paragraphs
 from knowngood.results.blame import blame_axes
 
 _MOST_SYMBOLS = 20
@@ -15,8 +15,12 @@ _MOST_CELLS = 10
 def table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     from tabulate import tabulate
 
+    if not rows:
+        return ""
     escaped = [[markdown(text) for text in row] for row in rows]
-    return tabulate(escaped, [markdown(text) for text in headers], tablefmt="github", disable_numparse=True)
+    return tabulate(
+        escaped, [markdown(text) for text in headers], tablefmt="github", disable_numparse=True
+    )  # 2.10 is no number
 
 
 def cell_table(cells: Sequence[CellResult]) -> str:
@@ -25,7 +29,7 @@ def cell_table(cells: Sequence[CellResult]) -> str:
         [
             *(cell.axes.get(axis, "-") for axis in axes),
             summary.verdict_of(cell),
-            summary.remark(cell.model_copy(update={"reused": False})),
+            summary.remark(cell.but(reused=False)),
             (cell.tested_at or "")[:10],
         ]
         for cell in cells
@@ -78,7 +82,7 @@ def _patterns(cells: Sequence[CellResult]) -> str:
 def render_section(results: Results) -> str:
     """The short form, for a README."""
     tested = summary.tested(results.cells)
-    return "\n\n".join(filter(None, [cell_table(tested) if tested else "", f"{summary.counts(results.all_cells)}."]))
+    return paragraphs(cell_table(tested), f"{summary.counts(results.all_cells)}.")
 
 
 def render_markdown(results: Results) -> str:
@@ -97,21 +101,19 @@ def render_markdown(results: Results) -> str:
         "`verified`: its kernels gave right results on a GPU. `loads`: it builds and imports, and its "
         "kernels were not run.",
         *_section("What changed", _changes(results)),
-        *_section("Cells", _patterns(tested), cell_table(tested) if tested else ""),
-        *_section("Unsupported", table(["cells", "rule", "why"], ruled_out) if ruled_out else ""),
+        *_section("Cells", _patterns(tested), cell_table(tested)),
+        *_section("Unsupported", table(["cells", "rule", "why"], ruled_out)),
         *_section("Failures", *_failures(tested)),
         *_section(
             "Built here, loaded there",
             'Each binary against the other torch releases, with no rebuild. "Links" is not "works".',
-            table(headers, crossed) if crossed else "",
+            table(headers, crossed),
         ),
-        *_section(
-            "GPUs", table(["binary", "device code", "runs on compute capability", "least driver"], gpus) if gpus else ""
-        ),
+        *_section("GPUs", table(["binary", "device code", "runs on compute capability", "least driver"], gpus)),
         *_section(
             "Drift between cells",
             "\n".join(f"- {markdown(line)}" for d in results.drift for line in summary.drift_lines(d)),
         ),
         *_section("Notes", "\n".join(f"- {markdown(note)}" for note in notes)),
     ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return paragraphs(*blocks) + "\n"

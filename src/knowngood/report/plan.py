@@ -6,26 +6,21 @@ from knowngood.model import CellResult
 from knowngood.plan.cost import Cost
 from knowngood.report.findings import wrapped
 from knowngood.report.terminal import failure_blocks, ruled_out_block
-from knowngood.report.text import plural, size
+from knowngood.report.text import paragraphs, plural, size, titled
 
 
 def render_plan(cells: Sequence[CellResult], cost: Cost, left_out: int) -> str:
     to_run = [cell for cell in cells if cell.verdict is None]
     ruled_out, unavailable = sum(bool(cell.rule) for cell in cells), sum(bool(cell.findings) for cell in cells)
-    totals = (
-        f"{plural(len(cells), 'cell')}: {len(to_run)} to run, {ruled_out} unsupported"
-        + f", {unavailable} unavailable" * bool(unavailable)
-    )
-    totals += f"; {left_out} more left out" * bool(left_out)
+    totals = f"{plural(len(cells), 'cell')}: {len(to_run)} to run, {ruled_out} unsupported"
+    if unavailable:
+        totals += f", {unavailable} unavailable"
+    if left_out:
+        totals += f"; {left_out} more left out"
     layers = f"{plural(len(cost.layers), 'layer')}, {len(cost.missing)} to install"
     if cost.missing:
         layers += f": {size(cost.download_bytes)} to download, about {size(cost.disk_bytes)} of disk"
     if cost.of_unknown_size:
         layers += f", and more for {', '.join(spec.title for spec in cost.of_unknown_size)}"
-    blocks = [
-        "\n".join(["to run:", *(f"  {cell.id}" for cell in to_run)]) if to_run else "",
-        ruled_out_block(cells),
-        *failure_blocks(cells, None),
-        f"{totals}\n{wrapped(layers)}",
-    ]
-    return "\n\n".join(filter(None, blocks))
+    listing = titled("to run:", [f"  {cell.id}" for cell in to_run])
+    return paragraphs(listing, ruled_out_block(cells), *failure_blocks(cells, None), f"{totals}\n{wrapped(layers)}")

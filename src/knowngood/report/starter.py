@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from knowngood.config.values import numbers
 from knowngood.sources.survey import Survey
+from knowngood.versions import numbers
 
 WORKFLOW = Path(__file__).with_name("workflow.yml")
 NOXFILE = "import knowngood.nox\n\nknowngood.nox.register()\n"
@@ -17,12 +17,12 @@ def _value(value: object) -> str:
 def _matrix(survey: Survey) -> list[str]:
     # Toolkits that the default torch wheels fit, so that the first run needs no second index.
     needs_new = survey.arch and numbers(survey.arch) > (9, 0)
-    cuda, torches = ("13.0", ["2.11"]) if needs_new else ("12.6", ["2.7", "2.8"])
+    cuda, torches, cutlass = ("13.0", ["2.11"], "4.2.0") if needs_new else ("12.6", ["2.7", "2.8"], "3.8.0")
     lines = ["matrix:", f'  cuda: ["{cuda}"]  # more: "12.8", ">=13", latest']
     if survey.uses_torch:
         lines.append(f'  torch: {_value(torches)}  # more: ">=2.9", "2.6.0+cu118", latest')
     if survey.uses_cutlass:
-        own = "pinned" if survey.has_own_cutlass else '"4.2.0"' if needs_new else '"3.8.0"'
+        own = "pinned" if survey.has_own_cutlass else _value(cutlass)
         lines.append(f"  cutlass: [{own}]  # a release, a commit, a branch, or pinned for the project's own")
     lines.append(f'  arch: ["{survey.arch}"]' if survey.arch else '  # arch: ["8.0", "9.0"]')
     return [*lines, "  # compiler: [gcc-12, clang-18]"]

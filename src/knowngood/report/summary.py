@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from knowngood.model import CellResult, Change, Drift, LoadedWith, Verdict, axis_order, natural_key
+from knowngood.model import CellResult, Change, Drift, LoadedWith, axis_order
 from knowngood.report.text import plural
+from knowngood.verdicts import Verdict
+from knowngood.versions import natural_key
 
 NEVER_TESTED = "never tested"
 
@@ -41,22 +43,35 @@ def ruled_out(cells: Sequence[CellResult]) -> list[tuple[int, str, str]]:
 
 def remark(cell: CellResult) -> str:
     """The few words that stand beside a verdict."""
-    if cell.cause:
-        parts = [cell.cause + (" (known)" if cell.known_failure else "")]
-    elif cell.verdict is Verdict.VERIFIED:
-        parts = [cell.gpu.name if cell.gpu else ""]
-    else:
-        parts = [f"kernels not run: {cell.stages['kernels'].reason}" if cell.verdict is Verdict.LOADS else ""]
-    parts += ["with workaround"] * bool(cell.workarounds) + ["older source"] * cell.stale
-    parts += [f"from {(cell.tested_at or '')[:16].replace('T', ' ')}"] * cell.reused
+    parts = [_detail(cell)]
+    if cell.workarounds:
+        parts.append("with workaround")
+    if cell.stale:
+        parts.append("older source")
+    if cell.reused:
+        parts.append(f"from {(cell.tested_at or '')[:16].replace('T', ' ')}")
     return "; ".join(filter(None, parts))
 
 
+def _detail(cell: CellResult) -> str:
+    if cell.cause:
+        return f"{cell.cause} (known)" if cell.known_failure else cell.cause
+    if cell.verdict is Verdict.VERIFIED and cell.gpu:
+        return cell.gpu.name
+    if cell.verdict is Verdict.LOADS:
+        return f"kernels not run: {cell.stages['kernels'].reason}"
+    return ""
+
+
 def cross_word(entry: LoadedWith) -> str:
-    on_paper = "links" + ", by the index" * entry.by_index if entry.links else f"{entry.cause} ({entry.missing})"
-    if entry.imports is None:
-        return on_paper
-    return "imports" if entry.imports else "import fails" if entry.links else f"{on_paper}, confirmed"
+    if entry.imports:
+        return "imports"
+    was_tried = entry.imports is not None
+    if not entry.links:
+        return f"{entry.cause} ({entry.missing})" + (", confirmed" if was_tried else "")
+    if was_tried:
+        return "import fails"
+    return "links, by the index" if entry.by_index else "links"
 
 
 def cross_table(cells: Sequence[CellResult]) -> tuple[list[str], list[list[str]]]:
@@ -83,16 +98,20 @@ class ChangeGroup:
     cells: list[str]
 
 
+def _describe_change(change: Change) -> str:
+    state = f"{change.verdict} ({change.cause})" if change.cause else str(change.verdict)
+    if not change.was:
+        return state
+    moved = ", ".join(change.moved) or "neither source nor version, so the config or the machine"
+    return f"{state}, was {change.was}; moved: {moved}"
+
+
 def change_groups(changes: Sequence[Change]) -> list[ChangeGroup]:
     """Cells that changed alike, the worst news first."""
     words = {"broken": "newly broken", "fixed": "fixed", "changed": "changed", "added": "added"}
     groups: dict[tuple[str, str], list[str]] = {}
     for change in sorted(changes, key=lambda change: (list(words).index(change.kind), change.cause is None)):
-        state = f"{change.verdict}" + (f" ({change.cause})" if change.cause else "")
-        moved = f"moved: {', '.join(change.moved) or 'neither source nor version, so the config or the machine'}"
-        groups.setdefault((change.kind, f"{state}, was {change.was}; {moved}" if change.was else state), []).append(
-            change.id
-        )
+        groups.setdefault((change.kind, _describe_change(change)), []).append(change.id)
     return [ChangeGroup(kind, f"{len(ids)} {words[kind]}: {text}", ids) for (kind, text), ids in groups.items()]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from knowngood.model import CellResult, Results
 from knowngood.report import summary
 from knowngood.report.findings import WIDTH, render_findings, wrapped
-from knowngood.report.text import plural, printable
+from knowngood.report.text import paragraphs, plural, printable, titled
 from knowngood.results.blame import blame_axes
 
 _MOST_SYMBOLS = 8
@@ -50,12 +50,14 @@ def ruled_out_block(cells: Sequence[CellResult]) -> str:
     lines = [
         wrapped(f"{count:>4}  {rule}: {detail}", hanging=" " * 8) for count, rule, detail in summary.ruled_out(cells)
     ]
-    return "\n".join(["unsupported:", *lines]) if lines else ""
+    return titled("unsupported:", lines)
 
 
 def _named(cells: Sequence[str]) -> list[str]:
-    rest = len(cells) - _MOST_NAMED
-    return [printable(cell) for cell in cells[:_MOST_NAMED]] + [f"and {plural(rest, 'more cell')}"] * (rest > 0)
+    names = [printable(cell) for cell in cells[:_MOST_NAMED]]
+    if len(cells) > _MOST_NAMED:
+        names.append(f"and {plural(len(cells) - _MOST_NAMED, 'more cell')}")
+    return names
 
 
 def failure_blocks(cells: Sequence[CellResult], folder: Path | None) -> list[str]:
@@ -128,4 +130,4 @@ def render_results(results: Results, folder: Path) -> str:
         _notes(tested),
         wrapped(summary.counts(results.all_cells)),
     ]
-    return "\n\n".join(filter(None, blocks))
+    return paragraphs(*blocks)

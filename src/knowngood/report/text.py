@@ -1,6 +1,7 @@
 """Keeping other people's text as text."""
 
 import re
+from collections.abc import Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -27,3 +28,13 @@ def plural(count: int, noun: str) -> str:
 
 def size(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def paragraphs(*blocks: str) -> str:
+    """Those that are not empty."""
+    return "\n\n".join(filter(None, blocks))
+
+
+def titled(title: str, lines: Sequence[str]) -> str:
+    """Nothing, where there are no lines."""
+    return "\n".join([title, *lines]) if lines else ""

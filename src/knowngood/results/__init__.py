@@ -1,1 +1,4 @@
-"""Stored results: saving, merging and querying them."""
+"""Stored results: the output folder, its history, and the answers that can be read from it.
+
+It knows no plan, and runs nothing.
+"""

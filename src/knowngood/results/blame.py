@@ -4,8 +4,9 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from knowngood.config.values import is_release, numbers
-from knowngood.model import FAILED, GOOD, Cause, CellResult, axis_order, natural_key
+from knowngood.model import CellResult, axis_order
+from knowngood.verdicts import FAILED, GOOD
+from knowngood.versions import is_release, natural_key, numbers
 
 _TITLES = {"cuda": "CUDA", "cutlass": "CUTLASS", "python": "Python"}
 # Where the cells can't tell two axes apart, the one that the cause is about is kept.
@@ -36,7 +37,7 @@ class Pattern:
     """Every tested cell that meets `when` fails with this cause."""
 
     when: str
-    cause: Cause
+    cause: str
     cells: list[str]
 
     def __str__(self) -> str:

@@ -7,7 +7,8 @@ from typing import Literal
 
 from knowngood.errors import FormatError
 from knowngood.files import decode_text, parse_json_document, write_atomically
-from knowngood.model import FAILED, FORMAT, GOOD, Cause, CellResult, Change, Frozen, Results, Verdict
+from knowngood.model import FORMAT, CellResult, Change, Frozen, Results
+from knowngood.verdicts import FAILED, GOOD, Verdict
 
 HISTORY = "history.jsonl"
 
@@ -19,7 +20,7 @@ class Entry(Frozen):
     run: str
     id: str | None = None
     verdict: Verdict | None = None
-    cause: Cause | None = None
+    cause: str | None = None
     versions: dict[str, str] = {}
     commit: str | None = None
     source: str | None = None
@@ -58,10 +59,8 @@ def _moved(old: Entry, new: Entry) -> list[str]:
     shared = (name for name in new.versions if old.versions.get(name, new.versions[name]) != new.versions[name])
     moved = [f"{name} {old.versions[name][:12]} -> {new.versions[name][:12]}" for name in shared]
     if old.source != new.source:
-        commits = (
-            f" {old.commit[:7]} -> {new.commit[:7]}" if old.commit and new.commit and old.commit != new.commit else ""
-        )
-        moved.insert(0, f"source{commits}")
+        is_another_commit = old.commit and new.commit and old.commit != new.commit
+        moved.insert(0, f"source {old.commit!s:.7} -> {new.commit!s:.7}" if is_another_commit else "source")
     return moved
 
 
@@ -89,25 +88,18 @@ def record_run(results: Results, tested: Iterable[str], folder: Path, run: str) 
             continue
         moved = _moved(old, new) if old else []
         if kind := _kind(old, new):
-            changes.append(
-                Change(
-                    id=cell.id,
-                    kind=kind,
-                    was=old.verdict if old else None,
-                    verdict=cell.verdict,
-                    cause=cell.cause,
-                    moved=moved,
-                )
-            )
+            was = old.verdict if old else None
+            changes.append(Change(id=cell.id, kind=kind, was=was, verdict=cell.verdict, cause=cell.cause, moved=moved))
         if kind or moved:
             entries.append(new)
         else:
             unchanged += 1
-    lines = (
-        json.dumps({"format": FORMAT, **e.model_dump(mode="json", exclude_defaults=True)}) + "\n"
-        for e in [Entry(run=run, unchanged=unchanged), *entries]
-    )
-    path = folder / HISTORY
-    before = decode_text(path.read_bytes()).rstrip("\n") + "\n" if path.exists() else ""
-    write_atomically(path, before + "".join(lines))
-    return results.model_copy(update={"changes": changes})
+    _append(folder / HISTORY, [Entry(run=run, unchanged=unchanged), *entries])
+    return results.but(changes=changes)
+
+
+def _append(path: Path, entries: Iterable[Entry]) -> None:
+    lines = [decode_text(path.read_bytes()).rstrip("\n")] if path.exists() else []
+    for entry in entries:
+        lines.append(json.dumps({"format": FORMAT, **entry.model_dump(mode="json", exclude_defaults=True)}))
+    write_atomically(path, "\n".join(lines) + "\n")

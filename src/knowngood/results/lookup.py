@@ -1,18 +1,20 @@
 """What is known about a combination. The page's form (report/page/lookup.js) gives the same answers."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from knowngood.binary.archs import Target, capability_of
-from knowngood.config.values import minor_of, normalize, numbers, suggestion, value_matches
+from knowngood.binary.archs import Target
+from knowngood.config.values import normalize, suggestion, value_matches
 from knowngood.data import facts
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
-from knowngood.model import FAILED, GOOD, SYSTEM, CellResult, Results, Verdict
+from knowngood.model import SYSTEM, CellResult, Results
+from knowngood.redaction import redact
 from knowngood.results.store import RESULTS, read_results
+from knowngood.verdicts import FAILED, GOOD, Verdict
+from knowngood.versions import Arch, CudaVersion, numbers
 
 # What each change costs a user. Any two outweigh any one, but for a new driver or GPU.
 CHANGE_COSTS = {"torch": 10, "cutlass": 11, "compiler": 12, "python": 13, "cuda": 14, "driver": 40, "gpu": 100}
@@ -30,18 +32,20 @@ class Answer:
     nearest: list[CellResult]
 
 
+def _words(name: str) -> str:
+    """With a space on each side of every word, so that A10 is not found in A100."""
+    return f" {' '.join(re.findall(r'[a-z]+|[0-9]+', name.lower()))} "
+
+
 def gpu_capability(name: str) -> str:
     """From a compute capability, an architecture or a product name as nvidia-smi prints it."""
     try:
-        return capability_of(normalize("arch", name))
+        return Arch.parse(normalize("arch", name)).capability
     except ValueError:
-        words = " ".join(re.findall(r"[a-z]+|[0-9]+", name.lower()))
+        words = _words(name)
     known = {gpu: capability for capability, gpus in facts.gpus().items() for gpu in gpus}
     for gpu in sorted(known, key=len, reverse=True):
-        if (
-            f" {' '.join(re.findall(r'[a-z]+|[0-9]+', gpu.lower().removeprefix('rtx ').removeprefix('gtx ')))} "
-            in f" {words} "
-        ):
+        if _words(gpu.removeprefix("RTX ").removeprefix("GTX ")) in words:
             return known[gpu]
     raise UsageError(
         f"--gpu {name}: this GPU is not in our list",
@@ -60,14 +64,14 @@ def value_of(cell: CellResult, axis: str) -> str | None:
 def _runs_on(cell: CellResult, capability: str) -> bool:
     if cell.verdict in GOOD:
         return any(Target.parse(name).runs_on(capability) for artifact in cell.artifacts for name in artifact.archs)
-    arch = cell.axes.get("arch")
-    return not arch or Target.parse(
-        f"{'compute' if '+' in arch else 'sm'}_{arch.partition('+')[0].replace('.', '')}"
-    ).runs_on(capability)
+    if "arch" not in cell.axes:
+        return True
+    arch = Arch.parse(cell.axes["arch"])
+    return Target(arch.number, arch.suffix, arch.with_ptx).runs_on(capability)
 
 
 def least_driver(cell: CellResult) -> str | None:
-    return facts.least_driver(cell.versions.get("cuda") or cell.axes.get("cuda", ""))
+    return facts.least_driver(CudaVersion.parse(cell.versions.get("cuda") or cell.axes.get("cuda", "")).major)
 
 
 def differences(cell: CellResult, query: Query) -> list[str]:
@@ -92,6 +96,17 @@ def _distance(cell: CellResult, query: Query, changed: Sequence[str]) -> int:
     return sum(abs(place(value_of(cell, name) or "") - place(query[name])) for name in changed if name in cell.axes)
 
 
+def _nearest(good: Sequence[tuple[CellResult, list[str]]], query: Query) -> list[CellResult]:
+    def rank(pair: tuple[CellResult, list[str]]) -> tuple[int, int, bool]:
+        cell, changed = pair
+        cost = sum(CHANGE_COSTS[name] for name in changed)
+        return cost, _distance(cell, query, changed), cell.verdict is not Verdict.VERIFIED
+
+    # A cell that lacks a queried axis is no neighbour: no change leads to it.
+    reachable = [(cell, changed) for cell, changed in good if {*changed} <= {*cell.axes, "gpu", "driver"}]
+    return [cell for cell, _ in sorted(reachable, key=rank)[:NEAREST]]
+
+
 def look_up(cells: Sequence[CellResult], query: Query, require_verified: bool = False) -> Answer:
     good = {Verdict.VERIFIED} if require_verified else GOOD
     cells = [cell.last_known or cell for cell in cells]
@@ -100,56 +115,13 @@ def look_up(cells: Sequence[CellResult], query: Query, require_verified: bool = 
     matches = sorted(
         (cell for cell in fitting if cell.verdict in good), key=lambda cell: cell.verdict is not Verdict.VERIFIED
     )
-    # A cell that lacks a queried axis is no neighbour: no change leads to it.
-    others = [
-        (
-            sum(CHANGE_COSTS[name] for name in changed),
-            _distance(cell, query, changed),
-            cell.verdict is not Verdict.VERIFIED,
-            place,
-        )
-        for place, (cell, changed) in enumerate(compared)
-        if not matches
-        and cell.verdict in good
-        and all(name in cell.axes or name in ("gpu", "driver") for name in changed)
-    ]
     return Answer(
         matches=matches,
         failing=[cell for cell in fitting if cell.verdict in FAILED or cell.verdict is Verdict.UNSUPPORTED],
         unproved=[cell for cell in fitting if cell.verdict in GOOD - good],
         never_tested=sum(cell.verdict in (None, Verdict.ERROR) for cell in fitting),
-        nearest=[cells[place] for *_, place in sorted(others)[:NEAREST]],
+        nearest=[] if matches else _nearest([pair for pair in compared if pair[0].verdict in good], query),
     )
-
-
-def how_to_change(cell: CellResult) -> dict[str, str]:
-    """For each thing that can differ, how to get this cell's. Values are quoted, since people paste these."""
-    steps = {}
-    if torch := value_of(cell, "torch"):
-        release, _, build = torch.partition("+")
-        is_default = not build or f"cu{(facts.default_torch_cuda(release) or '').replace('.', '')}" == build
-        index = "" if is_default else " --index-url " + shlex.quote(f"https://download.pytorch.org/whl/{build}")
-        steps["torch"] = f"pip install {shlex.quote(f'torch=={release}')}{index}"
-    if cuda := minor_of(value_of(cell, "cuda") or ""):
-        on_conda = numbers(cuda) >= (12, 0)
-        steps["cuda"] = (
-            f"conda install -c conda-forge cuda-toolkit={cuda}"
-            if on_conda
-            else f"# install CUDA {cuda}, and set CUDA_HOME to it"
-        )
-    if compiler := re.fullmatch(r"(gcc|clang)-([0-9]+)[0-9.]*", value_of(cell, "compiler") or ""):
-        steps["compiler"] = f"conda install -c conda-forge {'gxx' if compiler[1] == 'gcc' else 'clangxx'}={compiler[2]}"
-    if python := minor_of(value_of(cell, "python") or ""):
-        steps["python"] = f"uv venv --python {python}"
-    if cutlass := cell.versions.get("cutlass_commit") or (
-        "cutlass" in cell.axes and f"v{cell.versions.get('cutlass', cell.axes['cutlass'])}"
-    ):
-        steps["cutlass"] = f'git -C "$CUTLASS_DIR" checkout {shlex.quote(cutlass.lstrip("-"))}'
-    capabilities = ", ".join(dict.fromkeys(gpu for artifact in cell.artifacts for gpu in artifact.runs_on))
-    return steps | {
-        "driver": f"# update the NVIDIA driver to {least_driver(cell)} or newer",
-        "gpu": f"# use a GPU of compute capability {capabilities}",
-    }
 
 
 def load_cells(origin: str) -> list[CellResult]:
@@ -167,7 +139,7 @@ def load_cells(origin: str) -> list[CellResult]:
 def _download(url: str) -> Results:
     import requests
 
-    from knowngood.fetch import http, settings
+    from knowngood.fetch import http
 
     if not url.partition("?")[0].endswith(".json"):
         url = re.sub(r"/?(index\.html)?([#?].*)?$", "", url, count=1) + f"/{RESULTS}"
@@ -177,4 +149,4 @@ def _download(url: str) -> Results:
             content = reply.raw.read(_MAX_DOWNLOAD, decode_content=True)
     except requests.RequestException as error:
         raise UsageError(http.unreachable(url, error).message, "check --from") from None
-    return parse_json_document(Results, content, settings.redact(url))
+    return parse_json_document(Results, content, redact(url))

@@ -1,28 +1,20 @@
 """An output folder: results.json, and a folder for each cell that was built."""
 
+import base64
 import contextlib
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from filelock import FileLock
-
 from knowngood.errors import FormatError, UsageError
-from knowngood.files import parse_json_document, write_atomically
-from knowngood.model import FORMAT, CellResult, Frozen, Results, Verdict, axis_order, natural_key
+from knowngood.files import locked, parse_json_document, write_atomically
+from knowngood.messages import KernelReport
+from knowngood.model import BuildRecord, CellResult, Results, axis_order
+from knowngood.results.history import read_history
+from knowngood.verdicts import Verdict
+from knowngood.versions import natural_key
 
 RESULTS = "results.json"
-
-
-class BuildRecord(Frozen):
-    """What the later stages need to know of a stored build."""
-
-    format: int = FORMAT
-    result: CellResult
-    kernels: list[str] = []
-    packages: list[str] = []
-    compile_seconds: float = 0  # CPU time of the compilations that no other cell had done
-    supplied: dict[str, str] = {}  # soname to the path at which a container saw it
 
 
 def read_results(path: Path) -> Results:
@@ -49,11 +41,11 @@ def with_cells(results: Results, cells: Iterable[CellResult]) -> Results:
         old = merged.get(cell.id)
         known = old.last_known if old and old.verdict is Verdict.ERROR else old
         if known and cell.verdict is Verdict.ERROR:
-            merged[cell.id] = cell.model_copy(update={"last_known": known})
+            merged[cell.id] = cell.but(last_known=known)
         else:
             merged[cell.id] = known if known and not supersedes(cell, known) else cell
     untested = [cell for cell in results.never_tested if cell.id not in merged]
-    return results.model_copy(update={"cells": sorted(merged.values(), key=_table_order), "never_tested": untested})
+    return results.but(cells=sorted(merged.values(), key=_table_order), never_tested=untested)
 
 
 def _table_order(cell: CellResult) -> list[object]:
@@ -78,17 +70,22 @@ class Store:
         self.path = folder / RESULTS
         self._cells = folder / "cells"
 
-    def _lock(self, name: str) -> FileLock:
+    def _lock(self, name: str) -> contextlib.AbstractContextManager[bool]:
         try:
             (self._cells / ".locks").mkdir(parents=True, exist_ok=True)
             if not (self._cells / ".gitignore").exists():
                 write_atomically(self._cells / ".gitignore", "*\n")
         except OSError as error:
             raise UsageError(f"{self.folder} can't be written to: {error.strerror}", "choose another --out") from None
-        return FileLock(self._cells / ".locks" / f"{name}.lock")
+        return locked(self._cells / ".locks" / f"{name}.lock")
 
     def read(self) -> Results:
         return read_results(self.path) if self.path.exists() else Results(cells=[])
+
+    def require_readable(self) -> None:
+        """A damaged or newer file is refused before any work."""
+        self.read()
+        read_history(self.folder)
 
     def change(self, edit: Callable[[Results], Results]) -> Results:
         """Read, edit and write under a lock, so that two runs can share the folder."""
@@ -102,8 +99,17 @@ class Store:
             raise FormatError(f"{cell!r} is not a cell's id")
         return self._cells / cell
 
-    def cell_lock(self, cell: str) -> FileLock:
+    def cell_lock(self, cell: str) -> contextlib.AbstractContextManager[bool]:
         return self._lock(cell)
+
+    def log_path(self, cell: str, name: str) -> str:
+        """As results.json gives it."""
+        return str((self.cell_folder(cell) / name).relative_to(self.folder))
+
+    def keep_samples(self, report: KernelReport) -> None:
+        for check in report.checks:
+            if check.outputs_sha256 and check.sample:
+                write_atomically(self.samples_path(check.outputs_sha256), base64.b64decode(check.sample))
 
     def samples_path(self, sha256: str) -> Path:
         return self._cells / ".samples" / "".join(filter(str.isalnum, sha256))

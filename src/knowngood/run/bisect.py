@@ -1,13 +1,16 @@
 """Finding the first bad value on one axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from knowngood.config.values import is_release, natural_order_between
+from knowngood.config.values import natural_order_between, normalize
 from knowngood.errors import UnavailableError, UsageError
-from knowngood.model import FAILED, GOOD, CellResult
+from knowngood.fetch.git import Repository
+from knowngood.model import Cell, CellResult, Results, cell_id
 from knowngood.plan.origins import source_repository
-from knowngood.plan.planner import Planner
+from knowngood.plan.planner import Plan, Planner
+from knowngood.verdicts import FAILED, GOOD, Verdict
+from knowngood.versions import is_release
 
 
 @dataclass(frozen=True)
@@ -17,39 +20,81 @@ class Bisection:
     skipped: list[str]  # between those two: any of them could be the first bad one
     failure: CellResult
     tried: int
+    values: int
 
 
-def values_between(planner: Planner, axis: str, good: str, bad: str) -> list[str]:
+def bisect_axis(
+    planner: Planner, axis: str, ends: tuple[str, str], only: Sequence[str], run: Callable[[Plan], Results]
+) -> Bisection:
+    """`ends` are the good and the bad value, as the user typed them."""
+    try:
+        good, bad = (normalize(axis, text) for text in ends)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    other_axes = _other_axes(planner.select(only)[0], axis)
+
+    def test(value: str) -> CellResult:
+        axes = other_axes | {axis: value}
+        return run(planner.plan([Cell(id=cell_id(axes), axes=axes)], [])).cells[0]
+
+    return _search(_values_between(planner, axis, good, bad), test)
+
+
+def _other_axes(cells: Sequence[Cell], axis: str) -> dict[str, str]:
+    combinations = {}
+    for cell in cells:
+        others = {name: value for name, value in cell.axes.items() if name != axis}
+        combinations[cell_id(others)] = others
+    name, first = next(iter(combinations.items()))
+    if len(combinations) > 1:
+        message = f"the other axes have {len(combinations)} combinations, such as {name}"
+        raise UsageError(message, "choose one with --only")
+    return first
+
+
+def _values_between(planner: Planner, axis: str, good: str, bad: str) -> list[str]:
     """From the good value to the bad one, both included."""
     catalog = planner.catalog
-    if axis == "ref" or (
-        axis == "cutlass" and (catalog.prefers_cutlass_tags or not (is_release(good) and is_release(bad)))
-    ):
-        repository = source_repository(planner.project)[0] if axis == "ref" else catalog.cutlass_repository
-        if not repository:
+    if axis == "ref":
+        return _commits_between(source_repository(planner.project)[0], good, bad)
+    if axis == "cutlass" and (catalog.prefers_cutlass_tags or not (is_release(good) and is_release(bad))):
+        if not catalog.cutlass_repository:
             raise UsageError("bisecting CUTLASS's commits needs `cutlass_repository`")
-        old, new = (
-            repository.find(f"v{ref}" if is_release(ref) else ref) or repository.resolve(ref) for ref in (good, bad)
-        )
-        commits = repository.commits_between(old, new)
-        if not commits:
-            raise UsageError(f"{good} is not an ancestor of {bad}")
-        return [old, *commits]
-    (first,), (last,) = catalog.resolve(axis, good)[-1:], catalog.resolve(axis, bad)[-1:]
+        return _commits_between(catalog.cutlass_repository, good, bad)
+    first, last = catalog.resolve(axis, good)[-1], catalog.resolve(axis, bad)[-1]
     if first == last:
         raise UsageError(f"--good and --bad both mean {first}")
     return [first, *natural_order_between(catalog.releases(axis, first), first, last), last]
 
 
-def bisect(values: Sequence[str], test: Callable[[str], CellResult]) -> Bisection:
+def _commits_between(repository: Repository, good: str, bad: str) -> list[str]:
+    def commit_of(ref: str) -> str:
+        tagged = repository.find(f"v{ref}") if is_release(ref) else None
+        return tagged or repository.resolve(ref)
+
+    old = commit_of(good)
+    commits = repository.commits_between(old, commit_of(bad))
+    if not commits:
+        raise UsageError(f"{good} is not an ancestor of {bad}")
+    return [old, *commits]
+
+
+def _require(result: CellResult, value: str, expected: Collection[Verdict], word: str) -> None:
+    if result.verdict in expected:
+        return
+    message = f"{value} is not {word}: its verdict is {result.verdict}"
+    if detail := result.findings[0].message if result.findings else result.rule_detail:
+        message += f" ({detail})"
+    raise UnavailableError(message) if result.verdict is Verdict.ERROR else UsageError(message)
+
+
+def _search(values: Sequence[str], test: Callable[[str], CellResult]) -> Bisection:
     """A value that can't be built, or that fails for another cause, is skipped."""
-    failure, start = test(values[-1]), test(values[0])
-    for result, value, expected, word in ((failure, values[-1], FAILED, "bad"), (start, values[0], GOOD, "good")):
-        if result.verdict not in expected:
-            kind = UsageError if result.verdict in GOOD | FAILED or result.rule else UnavailableError
-            detail = result.findings[0].message if result.findings else result.rule_detail
-            raise kind(f"{value} is not {word}: its verdict is {result.verdict}" + (f" ({detail})" if detail else ""))
-    low, high, skipped, tried = 0, len(values) - 1, set[int](), 2
+    failure = test(values[-1])
+    _require(failure, values[-1], FAILED, "bad")
+    _require(test(values[0]), values[0], GOOD, "good")
+    low, high, tried = 0, len(values) - 1, 2
+    skipped: set[int] = set()
     while untried := [place for place in range(low + 1, high) if place not in skipped]:
         middle = untried[len(untried) // 2]
         result, tried = test(values[middle]), tried + 1
@@ -59,4 +104,4 @@ def bisect(values: Sequence[str], test: Callable[[str], CellResult]) -> Bisectio
             high, failure = middle, result
         else:
             skipped.add(middle)
-    return Bisection(values[low], values[high], list(values[low + 1 : high]), failure, tried)
+    return Bisection(values[low], values[high], list(values[low + 1 : high]), failure, tried, len(values))

@@ -4,21 +4,25 @@ import io
 import os
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from knowngood import __version__
+from knowngood import __version__, process
+from knowngood.cell.verdict import as_error, untested
 from knowngood.errors import StoppedError, UnavailableError, UsageError
-from knowngood.fetch import archives, process, settings
+from knowngood.fetch import archives
 from knowngood.files import remove_tree
-from knowngood.model import CellResult, Verdict
+from knowngood.model import CellResult, now
 from knowngood.plan.planner import Plan, PlannedCell
 from knowngood.progress import Progress
-from knowngood.results.store import BuildRecord, Store
-from knowngood.run.cell import CellRun, as_error, now, untested
+from knowngood.redaction import redact
+from knowngood.results.store import Store
 from knowngood.run.session import Options, Session
+from knowngood.run.workers import LocalWorker, Pending
 from knowngood.sources.snapshot import Snapshot
+from knowngood.verdicts import Verdict
 
 GPU_RESOURCE = "GPU"
 _SECONDS_TO_WAIT = 600
@@ -57,11 +61,13 @@ def _run_on_worker(version: str, plan: Plan, options: Options, source: bytes, bu
         if build:
             _unpack(build, store.folder)
         planned = replace(planned, snapshot=replace(planned.snapshot, root=root))
-        result = CellRun(session, planned, store).run(store.record(planned.cell.id) if build else None)
+        result = LocalWorker(session, store).run(Pending(planned, store.record(planned.cell.id) if build else None))
         return result.model_dump_json(), _packed(store.folder, _cell_files(result.id))
 
 
 class Cluster:
+    is_local = False
+
     def __init__(self, address: str, session: Session, store: Store) -> None:
         try:
             from distributed import Client
@@ -75,9 +81,7 @@ class Cluster:
             self._client: Any = Client(address, timeout=30, set_as_default=False)
             self._client.wait_for_workers(1, timeout=_SECONDS_TO_WAIT)
         except (OSError, ValueError) as error:
-            raise UnavailableError(
-                settings.redact(f"the scheduler at {address} has no worker for us: {error}")
-            ) from None
+            raise UnavailableError(redact(f"the scheduler at {address} has no worker for us: {error}")) from None
 
     def close(self) -> None:
         self._client.close()
@@ -94,10 +98,14 @@ class Cluster:
         wanted = cell.verdict is Verdict.LOADS and self._session.config.test.is_set and cell.gpu is None
         return wanted and any(worker["resources"].get(GPU_RESOURCE) for worker in self._workers())
 
-    def run(self, planned: PlannedCell, stored: BuildRecord | None) -> CellResult:
+    def prepare(self, pending: Sequence[Pending]) -> None:
+        for planned in (cell.planned for cell in pending):
+            if not all(spec.is_cached for spec in planned.layers.values()):
+                raise UsageError(f"{planned.cell.id} uses a component of this machine's own, which no worker has")
+
+    def run(self, pending: Pending) -> CellResult:
         """Build anywhere, then run the kernels where there is a GPU."""
-        if not all(spec.is_cached for spec in planned.layers.values()):
-            raise UsageError(f"{planned.cell.id} uses a component of this machine's own, which no worker has")
+        planned, stored = pending.planned, pending.stored
         with self._store.cell_lock(planned.cell.id):
             result = stored.result if stored else self._submit(planned, on_gpu=False)
             return self._submit(planned, on_gpu=True) if self.awaits_gpu(result) else result
@@ -109,14 +117,10 @@ class Cluster:
         if snapshot not in self._sources:
             self._sources[snapshot] = _packed(snapshot.root, list(snapshot.files))
         build = _packed(self._store.folder, _cell_files(cell)[:1]) if on_gpu else None
-        task = (
-            __version__,
-            replace(session.plan, cells=[planned], unselected=[], torches={}),
-            session.options,
-            self._sources[snapshot],
-            build,
-        )
-        future = self._client.submit(_run_on_worker, *task, pure=False, resources={GPU_RESOURCE: 1} if on_gpu else None)
+        plan = replace(session.plan, cells=[planned], unselected=[], torches={})
+        task = (__version__, plan, session.options, self._sources[snapshot], build)
+        resources = {GPU_RESOURCE: 1} if on_gpu else None
+        future = self._client.submit(_run_on_worker, *task, pure=False, resources=resources)
         try:
             result, files = future.result()
         except UsageError:
@@ -125,7 +129,7 @@ class Cluster:
             if process.stopping.is_set():
                 raise StoppedError("interrupted") from None
             failure = UnavailableError(f"the cluster could not run it: {error}", "see the workers' logs")
-            return as_error(untested(planned), failure).model_copy(update={"tested_at": now()})
+            return as_error(untested(planned), failure).but(tested_at=now())
         remove_tree(self._store.cell_folder(cell))
         _unpack(files, self._store.folder, tuple(f"{name}/" for name in _cell_files(cell)))
         return CellResult.model_validate_json(result)

@@ -1,73 +1,115 @@
 """Built here, loaded there: each cell's binaries against the matrix's other torches, with no rebuild."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from knowngood.binary.elf import read_elf
+from knowngood.cell.excuses import failure_of
+from knowngood.cell.installed import Installed
+from knowngood.cell.load_stage import load_for_real, resolve_on_paper
 from knowngood.diagnose.check import torch_findings
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.symbols import distinct, explain_resolution
+from knowngood.errors import UnavailableError
 from knowngood.layers.cache import layer_path
 from knowngood.layers.spec import LayerSpec
 from knowngood.model import CellResult, Finding, LoadedWith
 from knowngood.plan.planner import PlannedCell
-from knowngood.run.load_stage import Installed, LoadStage
+from knowngood.results.store import Store
+from knowngood.run.ledger import Ledger
+from knowngood.run.reuse import stored_build
+from knowngood.run.schedule import in_parallel
 from knowngood.run.session import Session
+from knowngood.versions import TorchVersion, natural_key
+
+
+def try_other_torches(session: Session, store: Store, ledger: Ledger) -> None:
+    tasks = []
+    for planned in session.plan.cells:
+        cell = ledger.results[planned.cell.id]
+        if versions := _untried_torches(session, cell, planned):
+            tasks.append(functools.partial(_try_torches, session, store, planned, cell, versions))
+    in_parallel(session, tasks, session.jobs, ledger.add)
+
+
+def _untried_torches(session: Session, cell: CellResult, planned: PlannedCell) -> list[str]:
+    own, torches = planned.layers.get("torch"), session.plan.torches
+    if not own or not own.is_cached or cell.stages["import"].status != "passed":
+        return []
+
+    def awaits_import(entry: LoadedWith) -> bool:
+        can_import = planned.layers["python"].name in torches.get(entry.torch, {})
+        return session.options.confirm_imports and can_import and entry.imports is None
+
+    done = {own.version, *(entry.torch for entry in cell.loaded_with if not awaits_import(entry))}
+    return [version for version in torches if version not in done]
+
+
+def _try_torches(
+    session: Session, store: Store, planned: PlannedCell, cell: CellResult, versions: Sequence[str]
+) -> CellResult:
+    with store.cell_lock(cell.id):
+        record = stored_build(planned, session.config, store)
+        if not record:
+            return cell
+        installed = Installed.of(record, store.cell_folder(cell.id), planned, session.config)
+        entries = {entry.torch: entry for entry in cell.loaded_with}
+        for version in versions:
+            session.progress.detail("other torches", f"{cell.id} with {version}")
+            try:
+                if entry := _load_with(session, planned, installed, TorchVersion.parse(version)):
+                    entries[version] = entry
+            except (UnavailableError, OSError) as error:
+                session.progress.note(f"{cell.id} was not tried with torch {version}: {error}")
+        loaded_with = [entries[version] for version in sorted(entries, key=natural_key)]
+        store.save_record(record.but(result=record.result.but(loaded_with=loaded_with)))
+    return cell.but(loaded_with=loaded_with)
 
 
 def _is_installed(spec: LayerSpec) -> bool:
     return not spec.is_cached or layer_path(spec.name).is_dir()
 
 
-def pending_torches(session: Session, cell: CellResult, planned: PlannedCell) -> list[str]:
-    own, torches = planned.layers.get("torch"), session.plan.torches
-    if not own or not own.is_cached or cell.stages["import"].status != "passed":
-        return []
-    python, confirm = planned.layers["python"].name, session.options.confirm_imports
-    done = {
-        e.torch
-        for e in cell.loaded_with
-        if e.imports is not None or not confirm or python not in torches.get(e.torch, {})
-    }
-    return [version for version in torches if version != own.version and version not in done]
-
-
-def _entry(torch: str, findings: Sequence[Finding], by_index: bool, imports: bool | None = None) -> LoadedWith:
-    first = findings[0] if findings else None
-    return LoadedWith(
-        torch=torch,
-        links=not findings,
-        missing=len(findings),
-        cause=first.cause if first else None,
-        first_missing=first.demangled or first.evidence if first else None,
-        imports=imports,
-        by_index=by_index,
-    )
-
-
-def load_with(session: Session, planned: PlannedCell, installed: Installed, version: str) -> LoadedWith | None:
+def _load_with(session: Session, planned: PlannedCell, installed: Installed, torch: TorchVersion) -> LoadedWith | None:
     """Against the installed torch. Where this machine lacks it, the symbol index answers, if it can."""
-    layers = session.plan.torches[version]
+    layers = session.plan.torches[str(torch)]
     same_python = layers.get(planned.layers["python"].name)
-    confirm = session.options.confirm_imports and same_python is not None
-    # A torch for another Python exports the same symbols, so it serves on paper and not for a real import.
-    torch = same_python if confirm else next(filter(_is_installed, layers.values()), None)
-    if not torch or not (confirm or all(map(_is_installed, planned.layers.values()))):
-        by_index = torch_findings(
-            [read_elf(installed.folder / artifact.path) for artifact in installed.artifacts], version
-        )
-        return None if by_index is None else _entry(version, by_index, by_index=True)
+    if session.options.confirm_imports and same_python:
+        return _load_in_a_cell(session, planned, installed, same_python, for_real=True)
+    # A torch for another Python exports the same symbols, so it serves on paper.
+    at_hand = next(filter(_is_installed, layers.values()), None)
+    if at_hand and all(map(_is_installed, planned.layers.values())):
+        return _load_in_a_cell(session, planned, installed, at_hand, for_real=False)
+    findings = torch_findings([read_elf(installed.folder / artifact.path) for artifact in installed.artifacts], torch)
+    return None if findings is None else _entry(str(torch), findings).but(by_index=True)
+
+
+def _load_in_a_cell(
+    session: Session, planned: PlannedCell, installed: Installed, torch: LayerSpec, for_real: bool
+) -> LoadedWith:
     with session.workspace(replace(planned, layers=planned.layers | {"torch": torch})) as workspace:
-        stage = LoadStage(workspace, installed)
-        stage.install()
-        resolutions, cxx11_abi = stage.resolve({})
-        context = Context(torch=version, torch_has_cxx11_abi=cxx11_abi)
-        findings = distinct(
-            f for found in resolutions.values() for f in explain_resolution(found, context, workspace.view())
+        installed.copy_into(workspace)
+        resolutions, cxx11_abi = resolve_on_paper(workspace, installed, None)
+        context, view = (
+            Context(torch=TorchVersion.parse(torch.version), torch_has_cxx11_abi=cxx11_abi),
+            workspace.view(),
         )
-        if not confirm:
-            return _entry(version, findings, by_index=False)
-        log = installed.folder.with_name(f"import-torch{version}.log")
+        findings = (finding for found in resolutions.values() for finding in explain_resolution(found, context, view))
+        entry = _entry(torch.version, distinct(findings))
+        if not for_real:
+            return entry
+        log = installed.folder.with_name(f"import-torch{torch.version}.log")
         log.unlink(missing_ok=True)
-        report, fault = stage.probe(log)
-    return _entry(version, findings, False, None if fault else not any("error" in load for load in report["loads"]))
+        probed = load_for_real(workspace, installed, log)
+    if probed.fault:
+        return entry
+    return entry.but(imports=not any(failure_of(load, installed) for load in probed.report.loads))
+
+
+def _entry(torch: str, findings: Sequence[Finding]) -> LoadedWith:
+    if not findings:
+        return LoadedWith(torch=torch, links=True)
+    first = findings[0]
+    first_missing = first.demangled or first.evidence
+    return LoadedWith(torch=torch, links=False, missing=len(findings), cause=first.cause, first_missing=first_missing)

@@ -2,41 +2,34 @@
 
 from collections.abc import Sequence
 
+from knowngood.causes import verdict_for
 from knowngood.config.selectors import selects
 from knowngood.errors import EXIT_ERROR, EXIT_FAILED, EXIT_USAGE
-from knowngood.model import FAILED, GOOD, CellResult, Verdict
+from knowngood.model import CellResult, Change
 from knowngood.plan.planner import ExpectedFailure
+from knowngood.verdicts import FAILED, Verdict
 
 _PREFIX = "`known_failures` "
-_NEED_A_GPU = {
-    "wrong-result",
-    "kernel-crash",
-    "kernel-hang",
-    "test-failed",
-    "no-kernel-ran",
-    "no-kernel-image",
-    "unsupported-ptx",
-}
 
 
 def with_expectations(cell: CellResult, known_failures: Sequence[ExpectedFailure]) -> CellResult:
     """A failure is known only if every one of its causes is listed for the cell."""
-    entries = [entry for entry in known_failures if selects(entry.where, cell.axes)]
-    notes, known = [note for note in cell.notes if not note.startswith(_PREFIX)], None
-    listed = {entry.cause: entry.reason for entry in entries}
-    expected = " or ".join(listed)
-    if entries and cell.verdict in FAILED:
-        if cell.cause and all(finding.cause in listed for finding in cell.findings):
-            known = listed[cell.cause] or cell.cause
+    reasons = {entry.cause: entry.reason for entry in known_failures if selects(entry.where, cell.axes)}
+    notes = [note for note in cell.notes if not note.startswith(_PREFIX)]
+    expects, known = f"{_PREFIX}expects {' or '.join(reasons)} here", None
+    if reasons and cell.verdict in FAILED:
+        if cell.cause and all(finding.cause in reasons for finding in cell.findings):
+            known = reasons[cell.cause] or cell.cause
         else:
-            notes.append(f"{_PREFIX}expects {expected} here, and the cell fails for another cause")
-    elif entries and cell.verdict in GOOD and (cell.verdict is Verdict.VERIFIED or not listed.keys() <= _NEED_A_GPU):
-        notes.append(f"{_PREFIX}expects {expected} here, and the cell passes: remove the entry")
-    return (
-        cell
-        if (notes, known) == (cell.notes, cell.known_failure)
-        else cell.model_copy(update={"notes": notes, "known_failure": known})
-    )
+            notes.append(f"{expects}, and the cell fails for another cause")
+    elif any(_is_disproved(cause, cell) for cause in reasons):
+        notes.append(f"{expects}, and the cell passes: remove the entry")
+    return cell.but(notes=notes, known_failure=known)
+
+
+def _is_disproved(cause: str, cell: CellResult) -> bool:
+    needs_a_gpu = verdict_for(cause) is Verdict.KERNEL_FAILED
+    return cell.verdict is Verdict.VERIFIED or (cell.verdict is Verdict.LOADS and not needs_a_gpu)
 
 
 def exit_status(cells: Sequence[CellResult], require_verified: bool) -> int:
@@ -48,3 +41,11 @@ def exit_status(cells: Sequence[CellResult], require_verified: bool) -> int:
     if Verdict.ERROR in verdicts:
         return EXIT_ERROR
     return EXIT_USAGE if verdicts <= {Verdict.UNSUPPORTED, None} else 0
+
+
+def regression_status(cells: Sequence[CellResult], changes: Sequence[Change]) -> int:
+    """For --fail-on regression."""
+    if exit_status(cells, require_verified=False) == EXIT_USAGE:
+        return EXIT_USAGE
+    broken = {change.id for change in changes if change.kind == "broken"}
+    return EXIT_FAILED if any(cell.id in broken and not cell.known_failure for cell in cells) else 0

@@ -1,20 +1,25 @@
 """Clearing what earlier runs left in the cache, without touching what a live one uses."""
 
 import contextlib
+import fnmatch
 import os
 import signal
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from knowngood.engines.docker import DockerEngine
-from knowngood.errors import UnavailableError
-from knowngood.files import cache_root, remove_tree
+from knowngood.errors import UnavailableError, UsageError
+from knowngood.files import cache_lock, cache_root, remove_tree
 from knowngood.layers import cache
+
+_DAY = 86400
 
 
 def is_live(run_id: str) -> bool:
     """A run holds its lock for as long as it lives."""
-    with cache.locked(f"run-{run_id}", wait=False) as free:
+    with cache_lock(f"run-{run_id}", wait=False) as free:
         return not free
 
 
@@ -35,7 +40,36 @@ def remove_dead_scratch() -> None:
             (cache_root() / "locks" / f"run-{folder.name}").unlink(missing_ok=True)
 
 
-def prune_leftovers(older_than: float, removed_layers: Iterable[str]) -> None:
+@dataclass(frozen=True)
+class Pruned:
+    removed: list[str]
+    in_use: list[str]
+    bytes_freed: int
+
+
+def prune(patterns: Sequence[str], unused_days: int | None) -> Pruned:
+    """The layers that match a pattern. Without any, all that was unused for so long, or all of it."""
+    layers, before = cache.last_uses(), cache.disk_usage(cache_root())
+    if patterns:
+        cutoff, doomed = 0.0, _matching(layers, patterns)
+    else:
+        cutoff = time.time() + 1 if unused_days is None else time.time() - unused_days * _DAY
+        doomed = [name for name, used in layers.items() if used < cutoff]
+    removed = [name for name in doomed if cache.remove_layer(name)]
+    _prune_leftovers(cutoff, removed)
+    return Pruned(removed, sorted(set(doomed) - set(removed)), max(before - cache.disk_usage(cache_root()), 0))
+
+
+def _matching(layers: Collection[str], patterns: Sequence[str]) -> list[str]:
+    names = []
+    for pattern in patterns:
+        if not (matching := fnmatch.filter(layers, pattern)):
+            raise UsageError(f"no layer matches {pattern}", "`knowngood cache` lists them")
+        names += matching
+    return list(dict.fromkeys(names))
+
+
+def _prune_leftovers(older_than: float, removed_layers: Iterable[str]) -> None:
     """Downloads that no layer links to, the images of removed base layers, and old objects and sources."""
     remove_dead_scratch()
     cache.remove_unlinked_downloads()

@@ -3,31 +3,32 @@
 from collections.abc import Sequence
 
 from knowngood.layers.spec import Role
-from knowngood.plan.planner import PlannedCell
+from knowngood.run.workers import Pending
 
 _HEAVIEST_FIRST: tuple[Role, ...] = ("torch", "cuda", "compiler")
 
 
-def _toolchain(planned: PlannedCell) -> tuple[str, ...]:
-    return tuple(planned.layers[role].name if role in planned.layers else "" for role in _HEAVIEST_FIRST)
+def _toolchain(cell: Pending) -> tuple[str, ...]:
+    layers = cell.planned.layers
+    return tuple(layers[role].name if role in layers else "" for role in _HEAVIEST_FIRST)
 
 
-def by_layers(cells: Sequence[PlannedCell]) -> list[PlannedCell]:
+def by_layers(cells: Sequence[Pending]) -> list[Pending]:
     """Each torch's cells together, so that a layer is never needed again once they are done."""
     return sorted(cells, key=_toolchain)
 
 
-def for_sharing(cells: Sequence[PlannedCell]) -> list[PlannedCell]:
+def for_sharing(cells: Sequence[Pending]) -> list[Pending]:
     """One cell of each toolchain first, each with another CUTLASS.
 
     Neighbours then compile different objects instead of waiting for the same one.
     """
-    groups: dict[tuple[str, ...], list[PlannedCell]] = {}
-    for planned in by_layers(cells):
-        groups.setdefault(_toolchain(planned), []).append(planned)
+    groups: dict[tuple[str, ...], list[Pending]] = {}
+    for cell in by_layers(cells):
+        groups.setdefault(_toolchain(cell), []).append(cell)
     ranked = [
-        ((place - number) % len(group), number, planned)
+        ((place - number) % len(group), number, cell)
         for number, group in enumerate(groups.values())
-        for place, planned in enumerate(group)
+        for place, cell in enumerate(group)
     ]
-    return [planned for *_, planned in sorted(ranked, key=lambda entry: entry[:2])]
+    return [cell for *_, cell in sorted(ranked, key=lambda entry: entry[:2])]

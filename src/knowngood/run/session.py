@@ -8,15 +8,15 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from knowngood import process
 from knowngood.builds.shim import Sharing
 from knowngood.builds.workspace import Workspace
 from knowngood.engines.docker import DockerEngine
 from knowngood.engines.host import HostEngine
 from knowngood.engines.protocol import Engine, EngineName
 from knowngood.errors import UnavailableError, UsageError
-from knowngood.fetch import process
-from knowngood.files import cache_root, digest_of, remove_tree
-from knowngood.layers import cache, image
+from knowngood.files import cache_lock, cache_root, digest_of, remove_tree
+from knowngood.layers import image
 from knowngood.layers.provision import Provisioner
 from knowngood.plan.planner import Plan, PlannedCell
 from knowngood.progress import Progress
@@ -48,7 +48,7 @@ class Session:
         self._frozen: dict[Snapshot, Snapshot] = {}
 
     def __enter__(self) -> "Session":
-        self._stack.enter_context(cache.locked(f"run-{self._id}"))
+        self._stack.enter_context(cache_lock(f"run-{self._id}"))
         remove_dead_scratch()
         (self.scratch / "slots").mkdir(parents=True)
         for number in range(self.jobs):

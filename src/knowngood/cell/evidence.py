@@ -18,12 +18,9 @@ def gather_evidence(
 ) -> BuildEvidence:
     """`built` is the build's source copy, and `installed` the folder of its artifacts."""
     binaries = [path for path in walk_files(installed) if ".so" in path.name]
-    objects = {
-        product: c.sources[number] if len(c.sources) == len(c.products) else ", ".join(c.sources)
-        for c in compilations
-        for number, product in enumerate(c.products)
-    } or {path: path.name for path in binaries}
-    compiled = {name for c in compilations for name in (*c.sources, *c.project_files)}
+    objects = {product: source for c in compilations for product, source in _sources_by_product(c).items()}
+    objects = objects or {path: path.name for path in binaries}  # a stored build has only these left
+    compiled = {name for c in compilations for name in (*c.said.sources, *c.said.project_files)}
     unbuilt = {
         name: snapshot.root / name
         for name in (snapshot.files if compilations else ())
@@ -36,3 +33,10 @@ def gather_evidence(
             archives += sorted((layers[role] / folder).glob("libcu*_static.a"))
             libraries += (path.resolve() for path in (layers[role] / folder).glob("lib*.so"))
     return BuildEvidence(objects, unbuilt, archives, libraries)
+
+
+def _sources_by_product(compilation: Compilation) -> dict[Path, str]:
+    sources, products = compilation.said.sources, compilation.products
+    if len(sources) == len(products):
+        return dict(zip(products, sources, strict=True))
+    return dict.fromkeys(products, ", ".join(sources))

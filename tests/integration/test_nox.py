@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 from support.project import ROOT
 
 from knowngood.report.starter import NOXFILE
@@ -10,6 +11,7 @@ def nox(folder, *arguments):
     return subprocess.run([sys.executable, "-m", "nox", *arguments], cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.reaches_dependencies
 def test_a_two_line_noxfile_gives_the_sessions(project):
     project.one_kernel(matrix={"cuda": "12.6", "compiler": ["gcc-12", "gcc-14"]}).write({"noxfile.py": NOXFILE})
     assert "* matrix ->" in nox(project.folder, "-l").stdout

@@ -1,18 +1,15 @@
 """Checking what a run needs of this machine."""
 
-import json
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from knowngood.errors import KnowngoodError, UnavailableError
 from knowngood.fetch import conda, containers, index, settings
-from knowngood.fetch.process import run_tool
 from knowngood.files import cache_root
-from knowngood.model import Gpu
-from knowngood.resources import PROBES
+from knowngood.machine.here import this_gpu
+from knowngood.redaction import redact
 
 _BYTES_FOR_ONE_CELL = 10 * 10**9
 
@@ -25,11 +22,11 @@ class Health:
     detail: str
     fix: str = ""
 
-
-def this_gpu() -> Gpu | None:
-    """In a child, since a broken driver can crash whatever loads it."""
-    described = json.loads(run_tool([sys.executable, str(PROBES / "gpu.py")]).stdout or "null")
-    return Gpu(**described) if described else None
+    @property
+    def state(self) -> str:
+        if self.ok:
+            return "ok"
+        return "error" if self.required else "missing"
 
 
 def _engine() -> str:
@@ -81,18 +78,20 @@ def _torch_index(address: str) -> str:
 
 def _examined(name: str, required: bool, examine: Callable[[], str]) -> Health:
     try:
-        return Health(name, True, required, settings.redact(examine()))
+        return Health(name, True, required, redact(examine()))
     except KnowngoodError as error:
-        return Health(name, False, required, settings.redact(error.message), error.fix)
+        return Health(name, False, required, redact(error.message), error.fix)
 
 
 def examine_machine(torch_index: str | None) -> list[Health]:
     """Without an engine or a GPU a run still works, with less isolation or less proof."""
-    return [
+    checks = [
         _examined("engine", False, _engine),
         _examined("GPU", False, _gpu),
         _examined("disk", True, _disk),
         _examined("package index", True, _package_index),
         _examined("conda-forge", True, _conda_channel),
-        *([_examined("torch index", False, lambda: _torch_index(torch_index))] if torch_index else []),
     ]
+    if torch_index:
+        checks.append(_examined("torch index", False, lambda: _torch_index(torch_index)))
+    return checks

@@ -126,15 +126,3 @@ def test_no_false_alarm_and_no_miss(tools, tmp_path_factory, installed, extensio
         ]
         assert real.stdout.startswith(f"{step} ")
         assert any(text in real.stdout for text in predicted), (real.stdout, predicted)
-
-
-def test_a_view_follows_links_as_the_container_would(tmp_path):
-    for name in ("root/lib64", "layer/lib"):
-        (tmp_path / name).mkdir(parents=True)
-    (tmp_path / "layer/lib/liba.so.1").touch()
-    (tmp_path / "root/lib64/liba.so").symlink_to("/opt/layer/lib/liba.so.1")
-    (tmp_path / "root/lib64/loop").symlink_to("loop")
-    view = View({"/": tmp_path / "root", "/opt/layer": tmp_path / "layer"})
-    assert view.file("/opt/layer/../../lib64/liba.so") == tmp_path / "layer/lib/liba.so.1"
-    assert view.file("/lib64/loop") is None
-    assert view.file("/etc/passwd") is None

@@ -1,4 +1,4 @@
-"""Child processes that an interrupted run can end all at once."""
+"""The one way to start a process, so that an interrupted run can end them all at once."""
 
 import contextlib
 import os
@@ -12,11 +12,12 @@ from typing import Any
 
 from knowngood.errors import StoppedError
 
+POLL_SECONDS = 0.1
 _children: set[subprocess.Popen[bytes]] = set()
 stopping = threading.Event()
 
 
-def kill_group(child: subprocess.Popen[bytes]) -> None:
+def _kill_group(child: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGKILL)
 
@@ -24,7 +25,7 @@ def kill_group(child: subprocess.Popen[bytes]) -> None:
 def stop_all() -> None:
     stopping.set()
     for child in list(_children):
-        kill_group(child)
+        _kill_group(child)
 
 
 def raise_if_stopping() -> None:
@@ -33,7 +34,7 @@ def raise_if_stopping() -> None:
 
 
 @contextlib.contextmanager
-def child_process(argv: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+def _child_process(argv: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """A process in a group of its own, which does not outlive the block."""
     with subprocess.Popen(argv, start_new_session=True, **options) as child:
         _children.add(child)
@@ -41,7 +42,7 @@ def child_process(argv: Sequence[str], **options: Any) -> Iterator[subprocess.Po
             raise_if_stopping()
             yield child
         finally:
-            kill_group(child)
+            _kill_group(child)
             _children.discard(child)
     raise_if_stopping()
 
@@ -55,7 +56,7 @@ def run_tool(
     """Run a client to its end, passing on each line of its standard error as it comes."""
     lines = []
     with tempfile.TemporaryFile() as output:
-        with child_process(
+        with _child_process(
             argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE
         ) as child:
             assert child.stderr
@@ -65,3 +66,23 @@ def run_tool(
             status = child.wait()
         output.seek(0)
         return subprocess.CompletedProcess(argv, status, output.read().decode(errors="surrogateescape"), "".join(lines))
+
+
+def run_on_terminal(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> int:
+    """In our own group, since only that may read from the terminal."""
+    return subprocess.call(argv, env=env, cwd=cwd)
+
+
+def run_into_log(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str, log: Path, must_end: Callable[[], bool]
+) -> int | None:
+    """The status as a shell gives it, or None where `must_end` cut it short."""
+    with (
+        log.open("ab") as output,
+        _child_process(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child,
+    ):
+        while not must_end():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = child.wait(POLL_SECONDS)
+                return 128 - status if status < 0 else status
+        return None

@@ -8,8 +8,7 @@ import yaml
 from support import servers
 from support.project import ONE_LIBRARY, PLAIN, ROOT, knowngood
 
-from knowngood.plan import rules
-
+pytestmark = pytest.mark.reaches_dependencies
 SETUP = {"setup.py": "from torch.utils.cpp_extension import BuildExtension"}
 
 
@@ -71,7 +70,6 @@ def test_ranges_latest_include_and_exclude(fresh, index):
     assert "matches no cell" in fresh.command("plan", "--only", "torch=1.13", env=index, status=2).stderr
 
 
-@pytest.mark.slow
 def test_the_lock_holds_until_it_is_updated(fresh, index, server):
     fresh.configure(matrix={"cuda": "12.6", "torch": "2.9"})
     assert [cell["axes"]["torch"] for cell in fresh.plan(env=index)] == ["2.9.1"]
@@ -107,12 +105,6 @@ def test_only_what_is_certain_is_ruled_out(fresh, index):
 def test_a_jit_build_is_tried_across_cuda_majors(fresh, index):
     fresh.configure(matrix={"cuda": "13.0", "torch": "2.7.1+cu126"}, build={"jit": {"sources": "a.cu"}})
     assert list(rules_of(fresh.plan(env=index)).values()) == [None]
-
-
-def test_versions_newer_than_our_facts_are_tried():
-    assert rules.compiler_range("14.0", "gcc-19") is None
-    assert rules.toolkit_arch("14.0", "13.0") is None
-    assert rules.toolkit_arch("11.8", "9.0a").name == "arch-not-in-toolkit"
 
 
 def test_a_run_with_nothing_to_run_is_bad_input(project):

@@ -3,14 +3,14 @@
 import json
 import shlex
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
-from knowngood.builds.shim import Sharing
+from knowngood.cell.build_stage import prepare_build
 from knowngood.engines.docker import DockerEngine, image_member
 from knowngood.errors import UsageError
 from knowngood.plan.planner import PlannedCell
 from knowngood.resources import IMAGES
-from knowngood.run.build_stage import BuildStage
 from knowngood.run.session import Session
 
 _SUCCEEDED = "import json, sys; sys.exit(not json.load(open('/work/out/report.json')).get('succeeded'))"
@@ -35,12 +35,11 @@ def export_cell(session: Session, planned: PlannedCell, target: Path) -> None:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UsageError(f"{target} exists and is not an empty folder", "choose another with --to")
     with session.workspace(planned, DockerEngine("export")) as workspace:
-        stage = BuildStage(planned, session.config.build, workspace, Sharing(session.sharing.slots, session.jobs, None))
-        variables, build = stage.prepare()
-        command = workspace.command(build, variables, stage.cwd)
+        unshared = replace(session.sharing, objects=None)
+        command, _ = prepare_build(planned, session.config.build, workspace, unshared)
         target.mkdir(parents=True, exist_ok=True)
         session.progress.update(planned.cell.id, "packing layers")
-        root = None if command.image else command.root
+        root = None if command.image else command.root  # the user's own image takes the base layer's place
         mounts = (mount for mount in command.mounts if not (root and mount.source.is_relative_to(root)))
         folders = [(f"{mount.target.strip('/').replace('/', '-')}.tar", mount) for mount in mounts]
         for archive, mount in folders:
@@ -48,7 +47,7 @@ def export_cell(session: Session, planned: PlannedCell, target: Path) -> None:
         if root:
             _pack(root, target / "root.tar")
     folders.sort(key=lambda folder: (target / folder[0]).stat().st_size)
-    script = f"{shlex.join(build)} && {shlex.join([workspace.python, '-c', _SUCCEEDED])}"
+    script = f"{shlex.join(command.argv)} && {shlex.join([workspace.python, '-c', _SUCCEEDED])}"
     template = jinja2.Template((IMAGES / "cell.Dockerfile").read_text(), trim_blocks=True, keep_trailing_newline=True)
     text = template.render(
         cell=planned.cell.id,

@@ -12,11 +12,13 @@ from support import servers
 from support.project import KERNEL, knowngood
 
 from knowngood.binary import fatbin
-from knowngood.binary.archs import Target, gpus_that_run
 from knowngood.binary.elf import Elf
 from knowngood.data import facts
-from knowngood.data.symbol_index import SHIPPED, SymbolIndex, load_index
+from knowngood.data.symbol_index import SymbolIndex
 from knowngood.errors import BinaryError
+from knowngood.versions import CudaVersion
+
+pytestmark = pytest.mark.reaches_dependencies
 
 
 @pytest.fixture(scope="module")
@@ -95,22 +97,11 @@ def test_damaged_device_code_is_read_or_refused(library, data):
         assert "damaged device code" in error.message
 
 
-@pytest.mark.parametrize(
-    ("target", "gpus"),
-    [
-        ("sm_86", ["8.6", "8.7", "8.9"]),
-        ("sm_90a", ["9.0"]),
-        ("compute_90a", ["9.0"]),
-        ("compute_100f", ["10.0", "10.3"]),
-        ("compute_110", ["11.0", "12.0", "12.1"]),
-    ],
-)
-def test_which_gpus_run_a_target(target, gpus):
-    assert list(gpus_that_run([Target.parse(target)])) == gpus
-
-
 def test_our_facts_are_those_of_the_installed_toolkit(layers):
-    header, known = (layers["cuda"] / "include/crt/host_config.h").read_text(), facts.cuda_releases()["12.6"]
+    header, known = (
+        (layers["cuda"] / "include/crt/host_config.h").read_text(),
+        facts.cuda_releases()[CudaVersion(12, 6)],
+    )
     newest = {
         "gcc": int(re.search(r"__GNUC__ > (\d+)", header)[1]),
         "clang": int(re.search(r"__clang_major__ >= (\d+)", header)[1]) - 1,
@@ -119,21 +110,6 @@ def test_our_facts_are_those_of_the_installed_toolkit(layers):
     assert (known.newest_compiler, [f"sm_{arch.replace('.', '')}" for arch in known.archs]) == (newest, listed.split())
 
 
-def test_the_shipped_index_is_small_and_whole():
-    assert sum(path.stat().st_size for path in SHIPPED.glob("*.zip")) < 5_000_000
-    assert load_index("torch").releases[0] == "1.10.0"
-    assert load_index("torch").exported_by("_ZN3c104cuda9SetDeviceEi") == [
-        "2.1.0",
-        "2.1.1",
-        "2.1.2",
-        "2.2.0",
-        "2.2.1",
-        "2.2.2",
-    ]
-    assert load_index("cudart").exported_by("cudaOccupancyMaxActiveClusters")[0] == "11.8"
-
-
-@pytest.mark.slow
 def test_the_index_is_extended_from_a_wheel_that_is_then_deleted(layers, server, tmp_path):
     code = "namespace c10 { void from_tomorrow() {} } void bundled_helper() {}"
     subprocess.run(

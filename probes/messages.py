@@ -1,0 +1,320 @@
+"""Everything that goes to and from a probe. `knowngood.messages` is a link to this file.
+
+Both sides write with `encode` and read with `decode`, so neither trusts the other's JSON. The types are spelled
+for Python 3.8, since `decode` evaluates them. They are NamedTuples because the shim starts once for every
+compilation, and importing dataclasses would double its start-up.
+"""
+
+from typing import Any, Dict, Mapping, NamedTuple, Optional, Sequence, Type, TypeVar, Union
+
+Message = TypeVar("Message")
+
+# The machine
+
+
+class Device(NamedTuple):
+    name: str
+    capability: str
+    driver: str
+    cuda: str  # the newest CUDA that the driver supports
+
+
+class Interpreter(NamedTuple):
+    executable: str
+    version: str
+    site: Sequence[str]
+    packages: Mapping[str, str]
+    torch: Optional[str]
+    torch_cuda: Optional[str]
+    torch_folder: Optional[str]
+
+
+# The build
+
+
+class WheelSettings(NamedTuple):
+    backend: str
+    backend_path: Sequence[str]
+
+
+class JitSettings(NamedTuple):
+    name: str
+    sources: Optional[Sequence[str]]
+    include_paths: Sequence[str]
+    cflags: Sequence[str]
+    cuda_cflags: Sequence[str]
+    ldflags: Sequence[str]
+    run: Optional[str]
+
+
+class Recipe(NamedTuple):
+    """One of the three is set."""
+
+    wheel: Optional[WheelSettings] = None
+    jit: Optional[JitSettings] = None
+    command: Optional[str] = None
+
+
+class BuildJob(NamedTuple):
+    recipe: Recipe
+    products: str
+    recorder: str
+    nvcc: str
+    cc: str
+    cxx: str
+    has_torch: bool
+
+
+class BuildReport(NamedTuple):
+    broken_tools: Optional[str] = None
+    nvcc: str = ""  # its banner
+    compiler: str = ""  # its predefined macros
+    python: Optional[str] = None
+    glibc: Optional[str] = None
+    torch: Optional[str] = None
+    torch_cuda: Optional[str] = None
+    succeeded: bool = False
+    signal: Optional[int] = None
+
+
+class ShimSettings(NamedTuple):
+    programs: Mapping[str, str]  # by tool: nvcc, cc or cxx
+    identities: Mapping[str, str]  # by tool: the layers that decide what it makes
+    source: str
+    records: str
+    slots: str
+    objects: Optional[str]
+    aliases: Mapping[str, str]  # on the host: each folder, with its name in a container
+    replace_flags: Mapping[str, str]
+    narrow_to: Optional[str]
+
+
+class CompilationRecord(NamedTuple):
+    tool: str
+    sources: Sequence[str]
+    project_files: Sequence[str]
+    status: int
+    shared: bool
+    killed: bool
+    cpu_seconds: float
+    workarounds: Sequence[str]
+    cutlass_roots: Sequence[str]
+    torch_roots: Sequence[str]
+
+
+# Loading
+
+
+class Loadable(NamedTuple):
+    path: str
+    kind: str  # module, library, executable or package
+    module: str = ""
+
+
+class LoadJob(NamedTuple):
+    site: str
+    has_torch: bool
+    targets: Sequence[Loadable]
+    loader: str
+    timeout: int
+    last_folders: Sequence[str]
+    cxx_runtime: Optional[str] = None
+
+
+class Failure(NamedTuple):
+    text: str
+    signal: Optional[int] = None
+    missing_module: Optional[str] = None
+
+
+class Load(NamedTuple):
+    path: str
+    kind: str
+    error: Optional[Failure] = None
+    package: Optional[str] = None  # what was imported on the way, if that failed
+    package_error: Optional[Failure] = None
+    supplied: Mapping[str, str] = {}  # by soname: libraries that the ordinary search did not find
+
+
+class LoadReport(NamedTuple):
+    broken_tools: Optional[str] = None
+    runtime: Mapping[str, str] = {}  # the compiler's C++ runtime, where it was the newer
+    loaded: Sequence[str] = ()  # the libraries in the process after `import torch`
+    loads: Sequence[Load] = ()
+
+
+# Kernels
+
+
+class KernelTests(NamedTuple):
+    pytest: Optional[str]
+    run: Optional[str]
+    expect: Sequence[str]
+    forbid: Sequence[str]
+    compare: Optional[str]
+    seed: int
+    sanitizer: bool
+    timeout: float
+
+
+class Places(NamedTuple):
+    """The part of a kernel job that differs between machines."""
+
+    site: str
+    folder: str
+    recorder: str
+    libraries: Mapping[str, str]
+    cupti_folders: Sequence[str]
+
+
+class KernelJob(NamedTuple):
+    tests: KernelTests
+    has_torch: bool
+    is_jit: bool
+    kernels: Sequence[str]
+    env: Mapping[str, str]
+    capabilities: Sequence[str]  # the GPUs that we know of and that can run this code
+    oldest_ptx: Optional[int]  # as in compute_80: every later GPU can run it too
+    device: str = "cuda"
+    places: Optional[Places] = None
+
+
+class CompareJob(NamedTuple):
+    file: str
+    check: Optional[str]  # None asks for the file's checks
+    seed: int
+    device: str
+    has_torch: bool
+
+
+class ObservedCheck(NamedTuple):
+    """What was seen of one test."""
+
+    name: str = ""
+    kind: str = "compare"  # or pytest, or run
+    status: Optional[int] = None  # None: it ran past its time limit
+    signal: Optional[str] = None
+    tail: str = ""
+    launched: int = 0  # distinct kernels of this build
+    blind: bool = False  # no CUPTI worked, so a launch could not be seen
+    sanitizer: Mapping[str, str] = {}
+    # pytest
+    counts: Mapping[str, int] = {}
+    first_failure: Optional[str] = None
+    # run
+    absent: Sequence[str] = ()
+    forbidden: Sequence[str] = ()
+    # compare
+    listed: Optional[Sequence[str]] = None
+    finished: bool = False
+    case: Optional[str] = None
+    step: Optional[str] = None
+    error: Optional[str] = None
+    wrong: Optional[str] = None
+    cases: int = 0
+    values: int = 0
+    largest_error: Optional[float] = None
+    inputs_sha256: Optional[str] = None
+    outputs_sha256: Optional[str] = None
+    sample: str = ""
+
+
+class KernelReport(NamedTuple):
+    gpu: Optional[Device] = None
+    device: str = "cuda"
+    lacks_pytest: bool = False
+    torch_error: Optional[str] = None  # from one addition on the GPU
+    loads: Sequence[Load] = ()  # a bundle loads the artifacts again first
+    obstacle: Optional[str] = None  # why there is nothing else to report
+    checks: Sequence[ObservedCheck] = ()
+
+
+# Bundles
+
+
+class BundledCell(NamedTuple):
+    id: str
+    fingerprint: str
+    artifacts: Mapping[str, str]
+    torch: Optional[str]
+    torch_cuda: Optional[str]
+    python: Optional[str]
+    requires: Sequence[str]
+    folder: str
+    load: LoadJob  # its paths are relative to where the cell is unpacked
+    kernels: KernelJob
+    files: Mapping[str, Sequence[str]]  # by name: sha256 and mode
+
+
+class Manifest(NamedTuple):
+    format: int
+    cells: Sequence[BundledCell]
+
+
+class KernelResult(NamedTuple):
+    id: str
+    fingerprint: str
+    artifacts: Mapping[str, str]
+    tested_at: str
+    report: KernelReport
+    log: str
+
+
+class Left(NamedTuple):
+    id: str
+    reason: str
+
+
+class BundleResults(NamedTuple):
+    format: int
+    kernel_results: Sequence[KernelResult]
+    left: Sequence[Left] = ()
+
+
+def encode(message: Any) -> Any:
+    """Plain data for `json.dump`."""
+    if hasattr(message, "_asdict"):
+        message = message._asdict()
+    if isinstance(message, dict):
+        return {key: encode(value) for key, value in message.items()}
+    if isinstance(message, (list, tuple)):
+        return [encode(item) for item in message]
+    return message
+
+
+def decode(kind: Type[Message], plain: Any) -> Message:
+    """Raises ValueError, naming the field. A field that only a newer release knows is passed over."""
+    message: Message = _decode(kind, plain, kind.__name__)
+    return message
+
+
+def _decode(kind: Any, plain: Any, where: str) -> Any:
+    arguments: Any = getattr(kind, "__args__", ())
+    if getattr(kind, "__origin__", None) is Union:
+        return None if plain is None else _decode(arguments[0], plain, where)
+    if hasattr(kind, "_fields"):
+        return _decode_message(kind, _expect(dict, plain, where), where)
+    if len(arguments) == 2:
+        items = _expect(dict, plain, where).items()
+        return {key: _decode(arguments[1], value, f"{where}.{key}") for key, value in items}
+    if arguments:
+        return [_decode(arguments[0], item, where) for item in _expect(list, plain, where)]
+    if kind is float and type(plain) is int:
+        return float(plain)
+    return _expect(kind, plain, where)
+
+
+def _decode_message(kind: Any, plain: Dict[str, Any], where: str) -> Any:
+    values = {}
+    for name, field_kind in kind.__annotations__.items():
+        if name in plain:
+            values[name] = _decode(field_kind, plain[name], f"{where}.{name}")
+        elif name not in kind._field_defaults:
+            raise ValueError(f"{where} lacks {name}")
+    return kind(**values)
+
+
+def _expect(kind: type, plain: Any, where: str) -> Any:
+    if type(plain) is not kind:
+        raise ValueError(f"{where} should be {kind.__name__}, not {type(plain).__name__}")
+    return plain

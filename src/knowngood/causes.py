@@ -1,0 +1,293 @@
+"""Every cause, with its verdict, blame and advice. The table in docs/causes.md is made from this one."""
+
+from enum import StrEnum
+from typing import Literal, Self
+
+from knowngood.verdicts import Verdict
+
+Blame = Literal["source", "combination", "machine", "unknown"]
+
+_BUILD, _UNRESOLVED, _IMPORT = Verdict.BUILD_FAILED, Verdict.UNRESOLVED, Verdict.IMPORT_FAILED
+_KERNEL, _ERROR = Verdict.KERNEL_FAILED, Verdict.ERROR
+
+
+class Cause(StrEnum):
+    """A finding starts from its cause's blame and advice, and replaces them where its evidence says more."""
+
+    verdict: Verdict | None  # the usual one: a cause can also show in another stage
+    blame: Blame
+    meaning: str
+    advice: str
+
+    def __new__(cls, code: str, verdict: Verdict | None, blame: Blame, meaning: str, advice: str) -> Self:
+        cause = str.__new__(cls, code)
+        cause._value_ = code
+        cause.verdict, cause.blame, cause.meaning, cause.advice = verdict, blame, meaning, advice
+        return cause
+
+    # fmt: off
+    # The project's own symbols
+    OWN_SYMBOL_MISSING = (
+        "own-symbol-missing", _UNRESOLVED, "source",
+        "Nothing defines one of the project's functions",
+        "add the file that defines it to the build, or write it",
+    )
+    OWN_SYMBOL_MISNAMED = (
+        "own-symbol-misnamed", _UNRESOLVED, "source",
+        "A function is defined with a near name, in another namespace or with other parameters",
+        "make the declaration and the definition agree",
+    )
+    MISSING_INSTANTIATION = (
+        "missing-instantiation", _UNRESOLVED, "source",
+        "A template is used with types that it was not instantiated for",
+        "instantiate it for those types",
+    )
+    EXTERN_C_MISMATCH = (
+        "extern-c-mismatch", _UNRESOLVED, "source",
+        'One side says `extern "C"`, and the other does not',
+        "declare it in one header that both sides include",
+    )
+    LIBRARY_NOT_LINKED = (
+        "library-not-linked", _UNRESOLVED, "source",
+        "A library has the symbol, and was not linked",
+        "add its `-l` flag",
+    )
+    DEVICE_LINK_MISSING = (
+        "device-link-missing", _UNRESOLVED, "source",
+        "Relocatable device code was never device-linked",
+        "pass `dlink=True`, or compile without `-rdc`",
+    )
+    MODULE_INIT_MISMATCH = (
+        "module-init-mismatch", _IMPORT, "source",
+        "The library has no `PyInit_` function for the module's name",
+        "name the module with `TORCH_EXTENSION_NAME`",
+    )
+
+    # Built against one thing, loaded with another
+    TORCH_VERSION_SKEW = (
+        "torch-version-skew", _UNRESOLVED, "combination",
+        "It was built for one torch, and loaded with another",
+        "rebuild it, or install that torch",
+    )
+    CXX11_ABI = (
+        "cxx11-abi", _UNRESOLVED, "combination",
+        "The two sides use different `std::string` ABIs",
+        "build with torch's `_GLIBCXX_USE_CXX11_ABI`",
+    )
+    TORCH_NOT_IMPORTED = (
+        "torch-not-imported", _UNRESOLVED, "source",
+        "It was loaded before torch",
+        "`import torch` before the extension",
+    )
+    TORCH_CPU_BUILD = (
+        "torch-cpu-build", _UNRESOLVED, "combination",
+        "This torch has no CUDA side",
+        "install a CUDA build of torch",
+    )
+    CUDA_RUNTIME_TOO_OLD = (
+        "cuda-runtime-too-old", _UNRESOLVED, "combination",
+        "An older `libcudart` with the same soname was loaded first",
+        "use a torch for a newer CUDA, or an older toolkit",
+    )
+    CUDA_LIBRARY_SKEW = (
+        "cuda-library-skew", _UNRESOLVED, "combination",
+        "CUDA libraries of different releases met",
+        "clean `LD_LIBRARY_PATH`, and reinstall torch",
+    )
+    MISSING_LIBRARY = (
+        "missing-library", _UNRESOLVED, "combination",
+        "A library that it needs was not found",
+        "install that library",
+    )
+    LIBSTDCXX_TOO_OLD = (
+        "libstdcxx-too-old", _UNRESOLVED, "combination",
+        "It was built with a newer gcc than the C++ runtime's",
+        "load a newer libstdc++ (in conda: conda install -c conda-forge libstdcxx), or build with an older gcc",
+    )
+    GLIBC_TOO_OLD = (
+        "glibc-too-old", _UNRESOLVED, "combination",
+        "It was built on a newer distribution",
+        "build it on this system, use a wheel for an older manylinux, or move to a newer distribution",
+    )
+    PYTHON_ABI = (
+        "python-abi", _IMPORT, "combination",
+        "It was built for another Python",
+        "install a build for this Python, or rebuild it",
+    )
+    NUMPY_ABI = (
+        "numpy-abi", _IMPORT, "combination",
+        "It was built for another major release of NumPy",
+        'pip install "numpy<2" for an old module, or rebuild the module with this NumPy',
+    )
+    OPERATOR_MISSING = (
+        "operator-missing", _IMPORT, "combination",
+        "An op was never registered, because its library did not load",
+        "install the package's release for this torch; `knowngood check` on its folder shows why the library does "
+        "not load",
+    )
+
+    # The build
+    HOST_COMPILER_TOO_NEW = (
+        "host-compiler-too-new", _BUILD, "combination",
+        "nvcc or torch refuses the compiler",
+        "use an older compiler (set CC and CXX, which torch passes on to nvcc), or a newer toolkit",
+    )
+    HOST_COMPILER_TOO_OLD = (
+        "host-compiler-too-old", _BUILD, "combination",
+        "The code needs a newer compiler",
+        "install a newer gcc, and set CC and CXX to it",
+    )
+    NVCC_HOST_BUG = (
+        "nvcc-host-bug", _BUILD, "combination",
+        "nvcc fails on a header of gcc, glibc or pybind11",
+        "use an older gcc for nvcc (-ccbin, or CC), or a newer toolkit",
+    )
+    CXX_STANDARD_TOO_LOW = (
+        "cxx-standard-too-low", _BUILD, "combination",
+        "A hard-coded `-std=` is below what the headers need",
+        "remove or raise the project's -std= flag; `build.workarounds.replace_flags` tries that without an edit",
+    )
+    UNSUPPORTED_ARCH = (
+        "unsupported-arch", _BUILD, "combination",
+        "The toolkit, torch or the code lacks a GPU architecture",
+        "set TORCH_CUDA_ARCH_LIST to supported ones, or change the toolkit; `build.workarounds.narrow_gencode` "
+        "overrides a hard-coded list",
+    )
+    TOOLKIT_TORCH_MISMATCH = (
+        "toolkit-torch-mismatch", _BUILD, "combination",
+        "The toolkit is not of torch's CUDA version",
+        "point CUDA_HOME at a toolkit of torch's CUDA version (torch.version.cuda), or install the torch build for "
+        "this toolkit",
+    )
+    REMOVED_API = (
+        "removed-api", _BUILD, "combination",
+        "torch, CUDA or CCCL lacks a name that the code uses",
+        "port the code to the current interface, or use the versions that it was written for",
+    )
+    CUTLASS_MISSING = (
+        "cutlass-missing", _BUILD, "source",
+        "A CUTLASS header was not found, or the build used another CUTLASS than the cell's",
+        "say where the project expects CUTLASS in `build.cutlass`, or switch it on in `build.env`",
+    )
+    CUTLASS_CUDA_SKEW = (
+        "cutlass-cuda-skew", _BUILD, "combination",
+        "CUTLASS and the toolkit are of different ages",
+        "pair them by age: a newer CUTLASS for CUDA 13, or a newer toolkit for a new CUTLASS",
+    )
+    TOOLKIT_NOT_FOUND = (
+        "toolkit-not-found", _BUILD, "machine",
+        "The build found no nvcc, or no CUDA headers",
+        "install a toolkit of torch's CUDA version, and set CUDA_HOME to it",
+    )
+    ARCH_LIST_UNSET = (
+        "arch-list-unset", _BUILD, "machine",
+        "There is no GPU, and no list of architectures",
+        'set TORCH_CUDA_ARCH_LIST, for example to "8.0;9.0+PTX"',
+    )
+    BUILD_ISOLATION = (
+        "build-isolation", _BUILD, "source",
+        "The build saw no torch, or another one",
+        "build without isolation, against the torch that is installed",
+    )
+    NO_DEVICE_CODE = (
+        "no-device-code", _BUILD, "source",
+        "No kernel was built for this architecture",
+        "set the project's switch for a CUDA build, and check `arch`",
+    )
+    SOURCE_MISSING = (
+        "source-missing", _BUILD, "source",
+        "A file that the build names is absent",
+        "add the file to the source (for an sdist: to MANIFEST.in), or build from the project's repository",
+    )
+    ARTIFACT_MISSING = (
+        "artifact-missing", _BUILD, "source",
+        "The build ended well without its product",
+        "see the log",
+    )
+    COMPILE_ERROR = (
+        "compile-error", _BUILD, "unknown",
+        "Any other failure to build",
+        "if every cell fails here the source is at fault; if only some do, compare their versions",
+    )
+
+    # Running it
+    NO_KERNEL_IMAGE = (
+        "no-kernel-image", _KERNEL, "combination",
+        "A launched kernel has no code for this GPU",
+        "rebuild with this GPU in TORCH_CUDA_ARCH_LIST, or install a build that has it; `knowngood check` lists a "
+        "file's architectures",
+    )
+    UNSUPPORTED_PTX = (
+        "unsupported-ptx", _KERNEL, "combination",
+        "The driver is too old to compile the PTX",
+        "update the driver, or rebuild with this GPU's own architecture in TORCH_CUDA_ARCH_LIST",
+    )
+    DRIVER_TOO_OLD = (
+        "driver-too-old", _KERNEL, "machine",
+        "The driver is too old for the CUDA runtime",
+        "update the driver (CUDA 11 needs 450, CUDA 12 needs 525, CUDA 13 needs 580), or install builds for an "
+        "older CUDA",
+    )
+    IMPORT_ERROR = (
+        "import-error", _IMPORT, "unknown",
+        "Any other exception or crash on import",
+        "the log has the traceback; `knowngood shell CELL` opens this environment",
+    )
+    WRONG_RESULT = (
+        "wrong-result", _KERNEL, "unknown",
+        "An output or a gradient differs from the reference",
+        "compare the cells that pass with those that fail; if all fail, look at the kernel at this shape",
+    )
+    KERNEL_CRASH = (
+        "kernel-crash", _KERNEL, "unknown",
+        "A CUDA error, a signal, or a report of the sanitizer",
+        "run it under compute-sanitizer (`test.sanitizer: true`), which names the kernel and the address",
+    )
+    KERNEL_HANG = (
+        "kernel-hang", _KERNEL, "unknown",
+        "A test ran past its time limit",
+        "look for a loop or a barrier that never ends, or raise `test.timeout`",
+    )
+    TEST_FAILED = (
+        "test-failed", _KERNEL, "unknown",
+        "A test failed, or its output was not as required",
+        "see kernels.log",
+    )
+    NO_KERNEL_RAN = (
+        "no-kernel-ran", _KERNEL, "source",
+        "The tests skipped, or launched no kernel of this build",
+        "make the tests run on a GPU, not skip",
+    )
+
+    # The machine
+    OUT_OF_MEMORY = (
+        "out-of-memory", _ERROR, "machine",
+        "A process was killed, or the GPU was full",
+        "use fewer --jobs, or give the machine or the container engine more memory",
+    )
+    TIMEOUT = (
+        "timeout", _ERROR, "machine",
+        "The build or an import ran past its time limit",
+        "raise `timeout`, if it does not hang",
+    )
+    UNAVAILABLE = (
+        "unavailable", _ERROR, "machine",
+        "A component, the container engine or disk space could not be had",
+        "run again",
+    )
+
+    # None of these
+    UNKNOWN = (
+        "unknown", None, "unknown",
+        "No rule matches",
+        "run `knowngood check` on the file, which can see what it defines and loads",
+    )
+    # fmt: on
+
+
+CAUSES = {cause.value: cause for cause in Cause}
+
+
+def verdict_for(code: str) -> Verdict | None:
+    """None also for a cause that only a newer release knows."""
+    return CAUSES.get(code, Cause.UNKNOWN).verdict

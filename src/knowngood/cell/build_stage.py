@@ -1,0 +1,125 @@
+"""The build stage: run the project's build in a private copy, and keep what it made."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+from knowngood.builds import artifacts, settings, shim
+from knowngood.builds.kinds import kind_of
+from knowngood.builds.workspace import Workspace
+from knowngood.causes import Cause
+from knowngood.cell import faults
+from knowngood.cell.build_failure import explain_failed_build
+from knowngood.cell.build_proofs import prove_build
+from knowngood.cell.components import observed_versions
+from knowngood.cell.job import RECORDER, CellJob, Observations
+from knowngood.cell.probing import Probed, run_probe
+from knowngood.cell.verdict import Outcome
+from knowngood.config.schema import Build
+from knowngood.engines.protocol import Command
+from knowngood.errors import UsageError
+from knowngood.files import passes_a_link, remove_tree
+from knowngood.messages import BuildJob, BuildReport
+from knowngood.model import Finding
+from knowngood.plan.planner import PlannedCell
+from knowngood.versions import CudaVersion
+
+
+def build(job: CellJob, workspace: Workspace, seen: Observations) -> None:
+    job.announce("building")
+    remove_tree(job.folder)
+    job.folder.mkdir(parents=True)
+    log, config = job.fresh_log("build"), job.config.build
+    command, variables = prepare_build(job.planned, config, workspace, job.sharing)
+    probed = run_probe(workspace, command, BuildReport(), log, config.timeout, "the build")
+    seen.compilations = shim.read_compilations(workspace.folder)
+    seen.add(
+        versions=observed_versions(probed.report, seen.compilations, workspace),
+        build_settings=dict(sorted(variables.items())),
+        workarounds=sorted({change for compilation in seen.compilations for change in compilation.said.workarounds}),
+    )
+
+    if probed.fault:
+        findings = [probed.fault]
+    elif probed.report.succeeded:
+        findings = _collect(job, workspace, seen) or prove_build(job, workspace, seen)
+    elif _was_killed(probed, seen):
+        findings = [faults.out_of_memory("a compiler")]
+    else:
+        findings = explain_failed_build(job, workspace, seen)
+
+    shared = sum(compilation.said.shared for compilation in seen.compilations)
+    summary = f"{len(seen.compilations)} compilations, {shared} shared with other cells"
+    seen.outcomes["build"] = Outcome.of(findings, summary)
+    seen.record = seen.record.but(compile_seconds=sum(c.said.cpu_seconds for c in seen.compilations))
+    # Kept as evidence, and out of reach of the stages that must see only what was installed.
+    workspace.folder.rename(workspace.set_aside)
+    seen.compilations = shim.read_compilations(workspace.set_aside)
+
+
+def _was_killed(probed: Probed[BuildReport], seen: Observations) -> bool:
+    by_the_kernel = probed.report.signal == signal.SIGKILL or probed.ending.out_of_memory
+    return by_the_kernel or any(compilation.said.killed for compilation in seen.compilations)
+
+
+def prepare_build(
+    planned: PlannedCell, config: Build, workspace: Workspace, sharing: shim.Sharing
+) -> tuple[Command, dict[str, str]]:
+    """Lay out the cell's folder. Returns the command that builds, and those of its variables that are the build's."""
+    snapshot = planned.snapshot
+    cutlass_paths = settings.cutlass_paths(config, snapshot, planned.traits)
+    replaced = tuple(f"{path}/" for path in cutlass_paths) if "cutlass" in planned.layers else ()
+    workspace.reset()
+    snapshot.copy_to(workspace.folder / "src", (name for name in snapshot.files if not name.startswith(replaced)))
+    (workspace.folder / "out/products").mkdir()
+
+    variables = settings.build_variables(workspace, snapshot, planned.arch, sharing.jobs)
+    variables |= shim.install_shims(workspace, sharing, config.workarounds, planned.arch)
+    variables |= settings.supply_cutlass(workspace, config, cutlass_paths)
+    variables |= settings.expanded(config.env, workspace.variables() | variables)
+    variables |= settings.own_axes(planned.cell.axes)
+
+    cc, cxx = workspace.compilers()
+    probe_job = BuildJob(
+        recipe=kind_of(config, planned.traits).prepare(_source_copy(planned, workspace)),
+        products=workspace.work("out/products"),
+        recorder=workspace.work("out", RECORDER),
+        nvcc=workspace.seen("cuda", "bin/nvcc"),
+        cc=cc,
+        cxx=cxx,
+        has_torch="torch" in planned.layers,
+    )
+    argv = workspace.probe("build_project.py", probe_job)
+    return workspace.command(argv, variables, workspace.work("src", snapshot.subdir)), variables
+
+
+def _source_copy(planned: PlannedCell, workspace: Workspace) -> Path:
+    return Path(os.path.realpath(workspace.folder / "src" / planned.snapshot.subdir))
+
+
+def _collect(job: CellJob, workspace: Workspace, seen: Observations) -> list[Finding]:
+    """Move what the build made into the cell's folder. Returns a finding for each thing that it did not make."""
+    config = job.config.build
+    source, out, target = _source_copy(job.planned, workspace), workspace.folder / "out", job.folder / "artifacts"
+    target.mkdir()
+    try:
+        # We read these outside the container, where a link could lead to any of the user's files.
+        if not source.is_relative_to(workspace.folder) or any(map(passes_a_link, (out / "products", out / RECORDER))):
+            raise UsageError("the build replaced one of its folders with a link")
+        absent = kind_of(config, job.planned.traits).install(source, out / "products", target)
+        shutil.copyfile(out / RECORDER, job.folder / RECORDER)
+        kernels = artifacts.own_kernels(seen.compilations)
+        found = artifacts.find_artifacts(target, kernels, CudaVersion.parse(seen.cell.versions["cuda"]))
+    except UsageError as error:
+        return [Finding.of(Cause.ARTIFACT_MISSING, "what the build made can't be read", error.message)]
+    packages = artifacts.top_level_packages(target, found) if config.kind == "wheel" else []
+    seen.record = seen.record.but(kernels=sorted(kernels), packages=packages)
+    seen.add(artifacts=found)
+    fix = "check `build.run` and `build.artifacts`; a bare `make` may only print its help" if config.run else ""
+    return [
+        Finding.of(
+            Cause.ARTIFACT_MISSING, f"the build ended well, and did not make {what}", f"no match for {what}", fix
+        )
+        for what in absent
+    ]

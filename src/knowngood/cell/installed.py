@@ -1,0 +1,76 @@
+"""A stored build, as the stages after it see it."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from knowngood.builds.artifacts import module_name
+from knowngood.builds.workspace import Workspace
+from knowngood.config.schema import Config
+from knowngood.messages import Loadable, LoadJob
+from knowngood.model import Artifact, BuildRecord
+from knowngood.plan.planner import PlannedCell
+from knowngood.platforms import PLATFORM
+from knowngood.sources.snapshot import NATIVE_SOURCE, Snapshot
+
+SECONDS_FOR_ONE_LOAD = 300
+
+
+@dataclass(frozen=True)
+class Installed:
+    folder: Path
+    artifacts: Sequence[Artifact]
+    packages: Sequence[str]
+    kind: str  # of the build
+    snapshot: Snapshot
+
+    @classmethod
+    def of(cls, record: BuildRecord, cell_folder: Path, planned: PlannedCell, config: Config) -> Self:
+        artifacts = record.result.artifacts
+        return cls(cell_folder / "artifacts", artifacts, record.packages, config.build.kind, planned.snapshot)
+
+    @property
+    def site(self) -> str:
+        """A command's artifacts go back to where they were built, since their run paths may say so."""
+        if self.kind == "command":
+            return os.path.normpath(os.path.join("src", self.snapshot.subdir))
+        return "site"
+
+    def copy_into(self, workspace: Workspace) -> None:
+        workspace.reset()
+        shutil.copytree(self.folder, workspace.folder / self.site)
+
+    def load_job(self, site: str, has_torch: bool, last_folders: Sequence[str]) -> LoadJob:
+        """`site` is where the probe will find the artifacts."""
+        targets = [
+            Loadable(artifact.path, artifact.kind, module_name(artifact, is_installed=self.kind == "wheel"))
+            for artifact in self.artifacts
+        ]
+        targets += [Loadable(name, "package") for name in self.packages]
+        if self.kind == "command":
+            # It has no install step that could set run paths, so its own libraries are searched too.
+            own = {os.path.dirname(os.path.join(site, artifact.path)) for artifact in self.artifacts}
+            last_folders = [*sorted(own), *last_folders]
+        return LoadJob(site, has_torch, targets, PLATFORM.loader, SECONDS_FOR_ONE_LOAD, last_folders)
+
+    def files_for_tests(self) -> list[str]:
+        """The source without its native code, and without the packages that would shadow the installed ones."""
+        shadowing = self._shadowing_paths()
+
+        def is_needed(name: str) -> bool:
+            if name.endswith((".so", ".o", ".a")) or NATIVE_SOURCE.search(name) or "/cutlass/" in f"/{name}":
+                return False
+            is_test = "test" in name.removeprefix(self.snapshot.subdir).lower() and not name.endswith("__init__.py")
+            return is_test or not any(name == f"{path}.py" or name.startswith(f"{path}/") for path in shadowing)
+
+        return list(filter(is_needed, self.snapshot.files))
+
+    def _shadowing_paths(self) -> list[str]:
+        if self.kind != "wheel":
+            return []
+        names = {path.name.partition(".")[0] for path in self.folder.iterdir()}
+        subdir = self.snapshot.subdir
+        return [os.path.normpath(os.path.join(subdir, parent, name)) for name in names for parent in ("", "src")]

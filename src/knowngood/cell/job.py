@@ -1,0 +1,63 @@
+"""What a cell is given, and what its stages have seen so far."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from knowngood.builds.shim import Compilation, Sharing
+from knowngood.cell.installed import Installed
+from knowngood.cell.verdict import Outcome
+from knowngood.config.schema import Config
+from knowngood.messages import KernelReport
+from knowngood.model import BuildRecord, CellResult, StageName
+from knowngood.plan.planner import PlannedCell
+
+RECORDER = "launches.so"
+LOGS: dict[StageName, str] = {
+    "build": "build.log",
+    "symbols": "import.log",
+    "import": "import.log",
+    "kernels": "kernels.log",
+}
+
+
+@dataclass(frozen=True)
+class CellJob:
+    planned: PlannedCell
+    config: Config
+    folder: Path  # for its logs and artifacts
+    sharing: Sharing
+    announce: Callable[[str], None]
+    keep_samples: Callable[[KernelReport], None]
+
+    def fresh_log(self, stage: StageName) -> Path:
+        log = self.folder / LOGS[stage]
+        log.unlink(missing_ok=True)
+        return log
+
+    def installed(self, record: BuildRecord) -> Installed:
+        return Installed.of(record, self.folder, self.planned, self.config)
+
+
+@dataclass
+class Observations:
+    """Each stage adds to these. None of them sets a verdict."""
+
+    record: BuildRecord
+    outcomes: dict[StageName, Outcome] = field(default_factory=dict)
+    compilations: list[Compilation] = field(default_factory=list)
+    supplied: dict[str, str] = field(default_factory=dict)  # by soname: what the import had to be given
+
+    @property
+    def cell(self) -> CellResult:
+        return self.record.result
+
+    def add(self, **fields: Any) -> None:
+        self.record = self.record.but(result=self.cell.but(**fields))
+
+    def note(self, *notes: str) -> None:
+        self.add(notes=list(dict.fromkeys([*self.cell.notes, *notes])))
+
+    def passed(self, *stages: StageName) -> bool:
+        return all(stage in self.outcomes and self.outcomes[stage].status == "passed" for stage in stages)

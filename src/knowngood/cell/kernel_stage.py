@@ -1,0 +1,92 @@
+"""The kernels stage: the project's tests on a GPU, against the installed artifacts."""
+
+import functools
+import os
+import shutil
+
+from knowngood.binary.archs import Target, gpus_that_run
+from knowngood.builds import settings
+from knowngood.builds.workspace import Workspace
+from knowngood.cell.job import RECORDER, CellJob, Observations
+from knowngood.cell.kernel_outcome import read_kernel_report
+from knowngood.cell.probing import run_probe
+from knowngood.cell.verdict import Outcome
+from knowngood.config.schema import Config
+from knowngood.errors import UnavailableError
+from knowngood.files import cache_lock
+from knowngood.messages import KernelJob, KernelReport, KernelTests, Places
+from knowngood.model import BuildRecord
+
+# Each test has its own limit inside the probe; this one only bounds the probe itself.
+_MAX_CHECKS = 200
+_PASSED_ON = ("CUDA_VISIBLE_DEVICES",)
+
+
+@functools.cache
+def machine_has_gpu() -> bool:
+    return any(os.path.exists(path) for path in ("/dev/nvidiactl", "/dev/dxg"))  # the second is WSL's
+
+
+def run_kernels(job: CellJob, workspace: Workspace, seen: Observations) -> None:
+    if not machine_has_gpu():
+        seen.outcomes["kernels"] = Outcome("not-run", "no GPU")
+    elif not job.config.test.is_set:
+        seen.outcomes["kernels"] = Outcome("not-run", "no `test` is configured")
+    else:
+        job.announce("running kernels")
+        seen.outcomes["kernels"] = run_tests(job, workspace, seen, kernel_job(seen.record, job.config))
+
+
+def kernel_job(record: BuildRecord, config: Config) -> KernelJob:
+    """The part of the probe's job that is the same on every machine."""
+    cell = record.result
+    targets = [Target.parse(name) for artifact in cell.artifacts for name in artifact.archs]
+    return KernelJob(
+        tests=KernelTests(**config.test.model_dump(exclude={"requires"})),
+        has_torch="torch" in cell.versions,
+        is_jit=config.build.kind == "jit",
+        kernels=record.kernels,
+        env=settings.own_axes(cell.axes),
+        capabilities=gpus_that_run(targets),
+        oldest_ptx=min((target.number for target in targets if target.is_ptx and not target.suffix), default=None),
+    )
+
+
+def run_tests(job: CellJob, workspace: Workspace, seen: Observations, probe_job: KernelJob) -> Outcome:
+    """The workspace holds the artifacts already."""
+    places = _lay_out_tests(job, workspace, seen)
+    argv = workspace.probe("run_kernels.py", probe_job._replace(places=places))
+    env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    command = workspace.command(argv, env, workspace.work("home"), gpu=probe_job.device == "cuda")
+    timeout = probe_job.tests.timeout * _MAX_CHECKS
+    try:
+        with cache_lock("gpu"):  # one test at a time, also across runs
+            probed = run_probe(workspace, command, KernelReport(), job.fresh_log("kernels"), timeout, "the tests")
+    except UnavailableError as error:
+        if not any(word in error.message.lower() for word in ("gpu", "nvidia", "device")):
+            raise
+        return Outcome("not-run", f"the container engine can't pass on the GPU: {error.message}")
+    if probed.fault:
+        return Outcome.of([probed.fault])
+    if command.gpu and not probed.report.gpu and workspace.engine.name == "docker":
+        fix = "install NVIDIA's container toolkit, or use --engine host"
+        return Outcome("not-run", f"no GPU inside the container; {fix}")
+    job.keep_samples(probed.report)
+    cell, outcome = read_kernel_report(seen.cell, probed.report)
+    seen.record = seen.record.but(result=cell)
+    return outcome
+
+
+def _lay_out_tests(job: CellJob, workspace: Workspace, seen: Observations) -> Places:
+    installed, source = job.installed(seen.record), workspace.folder / "src"
+    snapshot = installed.snapshot
+    snapshot.copy_to(source, [name for name in installed.files_for_tests() if not (source / name).exists()])
+    (source / snapshot.subdir).mkdir(parents=True, exist_ok=True)
+    shutil.copy(job.folder / RECORDER, workspace.folder)
+    return Places(
+        site=workspace.work(installed.site),
+        folder=workspace.work("src", snapshot.subdir),
+        recorder=workspace.work(RECORDER),
+        libraries=seen.supplied,
+        cupti_folders=[*workspace.library_folders(), workspace.seen("cuda_home", "extras/CUPTI/lib64")],
+    )

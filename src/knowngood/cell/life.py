@@ -1,0 +1,35 @@
+"""One cell's life."""
+
+from pathlib import Path
+
+from knowngood.builds.workspace import Workspace
+from knowngood.cell import build_stage, kernel_stage, load_stage
+from knowngood.cell.job import LOGS, CellJob, Observations
+from knowngood.cell.logs import excerpt
+from knowngood.cell.verdict import judge, outcomes_before
+from knowngood.model import BuildRecord, CellResult
+
+
+def run_cell(job: CellJob, workspace: Workspace, start: BuildRecord) -> BuildRecord:
+    """Build, symbols, import, kernels, verdict. A stage runs only if those before it passed.
+
+    `start` is blank, or the record of a stored build, which is not built again.
+    """
+    seen = Observations(start, outcomes_before("symbols", start.result))
+    if not seen.passed("build"):
+        build_stage.build(job, workspace, seen)
+    if seen.passed("build"):
+        load_stage.resolve_and_import(job, workspace, seen)
+    if seen.passed("symbols", "import"):
+        kernel_stage.run_kernels(job, workspace, seen)
+    result = _with_log(judge(seen.cell, seen.outcomes), job.folder)
+    return seen.record.but(result=result.rewritten(workspace.without_machine_paths))
+
+
+def _with_log(cell: CellResult, folder: Path) -> CellResult:
+    """The log of the stage that failed, or else the build's."""
+    failed = [name for name, stage in cell.stages.items() if stage.status == "failed"]
+    log = folder / LOGS[failed[0] if failed else "build"]
+    if not log.exists():
+        return cell
+    return cell.but(log=log.name, log_excerpt=excerpt(log, cell.findings[0]) if cell.findings else None)

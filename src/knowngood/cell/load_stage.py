@@ -1,0 +1,142 @@
+"""The symbols and import stages: really load each artifact, and resolve it on paper to explain what happened."""
+
+import os
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+
+from knowngood.binary.loader import Process, Resolution
+from knowngood.binary.torch_process import has_cxx11_abi, import_torch, load_all, start_python
+from knowngood.builds.workspace import Workspace
+from knowngood.causes import Cause, verdict_for
+from knowngood.cell import faults
+from knowngood.cell.evidence import gather_evidence
+from knowngood.cell.excuses import excuse, failure_of
+from knowngood.cell.installed import SECONDS_FOR_ONE_LOAD, Installed
+from knowngood.cell.job import CellJob, Observations
+from knowngood.cell.probing import Probed, run_probe
+from knowngood.cell.verdict import Outcome
+from knowngood.diagnose import logs
+from knowngood.diagnose.context import Context
+from knowngood.diagnose.symbols import distinct, explain_resolution
+from knowngood.messages import Failure, Load, LoadJob, LoadReport
+from knowngood.model import Finding
+from knowngood.verdicts import Verdict
+
+
+def resolve_and_import(job: CellJob, workspace: Workspace, seen: Observations) -> None:
+    job.announce("loading")
+    installed = job.installed(seen.record)
+    installed.copy_into(workspace)
+    probed = load_for_real(workspace, installed, job.fresh_log("import"))
+    if probed.fault:
+        seen.outcomes["import"] = Outcome.of([probed.fault])
+        return
+    resolutions, cxx11_abi = resolve_on_paper(workspace, installed, probed.report)
+    context = Context(torch=seen.cell.torch, torch_has_cxx11_abi=cxx11_abi, built_here=True)
+    failures = {load.path: failure for load in probed.report.loads if (failure := failure_of(load, installed))}
+    if failures:
+        built = workspace.set_aside / "src"
+        evidence = gather_evidence(seen.compilations, installed.snapshot, built, installed.folder, workspace.paths)
+        context = evidence.added_to(context)
+
+    findings: list[Finding] = []
+    for load in probed.report.loads:
+        findings += _compare(load, failures.get(load.path), resolutions.get(load.path), context, workspace, seen)
+    _note_what_helped(probed.report, installed, workspace, seen)
+    unresolved = distinct(filter(_is_the_loaders, findings))
+    raised = distinct(finding for finding in findings if not _is_the_loaders(finding))
+    count = len(installed.artifacts)
+    seen.outcomes["symbols"] = Outcome.of(unresolved, f"{count} of {count} binaries resolve")
+    seen.outcomes["import"] = Outcome.of(raised or unresolved, f"{count} of {count} binaries loaded")
+
+
+def _load_job(workspace: Workspace, installed: Installed) -> LoadJob:
+    job = installed.load_job(workspace.work(installed.site), "torch" in workspace.specs, workspace.library_folders())
+    return job._replace(cxx_runtime=workspace.cxx_runtime)
+
+
+def load_for_real(workspace: Workspace, installed: Installed, log: Path) -> Probed[LoadReport]:
+    """The workspace holds the artifacts already."""
+    job = _load_job(workspace, installed)
+    command = workspace.command(workspace.probe("load_artifacts.py", job), {}, workspace.work("home"))
+    return run_probe(workspace, command, LoadReport(), log, job.timeout * (len(job.targets) + 1), "the import")
+
+
+def resolve_on_paper(
+    workspace: Workspace, installed: Installed, report: LoadReport | None
+) -> tuple[dict[str, Resolution], bool | None]:
+    """Each artifact's resolution, and torch's string ABI. A report adds what was really loaded."""
+    job, view = _load_job(workspace, installed), workspace.view()
+    runtime: Sequence[str] = list(report.runtime.values() if report else filter(None, [job.cxx_runtime]))
+    python = Process(view)
+    start_python(python, workspace.python, runtime)
+    if job.has_torch:
+        import_torch(python, workspace.seen("torch", "torch"))
+    if report:
+        load_all(python, report.loaded)
+    python.last_folders = list(job.last_folders)
+    resolutions = {}
+    for artifact in installed.artifacts:
+        path = os.path.join(job.site, artifact.path)
+        if artifact.kind == "executable":
+            program = Process(view, last_folders=job.last_folders)
+            load_all(program, runtime)
+            resolutions[artifact.path] = program.start(path)
+        else:
+            resolutions[artifact.path] = python.fork().open(path)
+    return resolutions, has_cxx11_abi(python)
+
+
+def _compare(
+    load: Load,
+    failure: Failure | None,
+    resolution: Resolution | None,
+    context: Context,
+    workspace: Workspace,
+    seen: Observations,
+) -> list[Finding]:
+    """The real load decides. The resolution explains it where they agree, since the loader names only one symbol."""
+    if resolution and not resolution.resolves:
+        if failure:
+            return explain_resolution(resolution, context, workspace.view())
+        seen.note(f"{load.path} does not resolve on paper, and loaded: the import decides")
+    if not failure:
+        return []
+    findings = _explain_failure(load.path, failure, context)
+    if resolution and _is_the_loaders(findings[0]):
+        seen.note(f"{load.path} resolves on paper, and did not load: the import decides")
+    return findings
+
+
+def _is_the_loaders(finding: Finding) -> bool:
+    return bool(finding.demangled) or verdict_for(finding.cause) is Verdict.UNRESOLVED
+
+
+def _explain_failure(name: str, failure: Failure, context: Context) -> list[Finding]:
+    if failure.signal == signal.SIGKILL:
+        return [faults.out_of_memory(f"the import of {name}")]
+    if failure.signal == signal.SIGALRM:
+        message = f"loading {name} took more than {SECONDS_FOR_ONE_LOAD} s"
+        return [Finding.of(Cause.TIMEOUT, message, fix="see the log")]
+    message = f"{name} {'crashes' if failure.signal else 'raises an error'} when it is loaded"
+    general = Finding.of(Cause.IMPORT_ERROR, message, logs.shorten(failure.text))
+    return logs.explain_lines(failure.text.splitlines(), context) or [general]
+
+
+def _note_what_helped(report: LoadReport, installed: Installed, workspace: Workspace, seen: Observations) -> None:
+    """Say what a user's machine may lack, and keep it for the tests."""
+    seen.supplied = dict(report.runtime)
+    for load in report.loads:
+        if note := excuse(load, installed):
+            seen.note(note)
+        for soname, path in load.supplied.items():
+            if "/stubs/" in path:
+                seen.note(f"there is no driver, so the toolkit's stub stood in for {soname}")
+                continue
+            is_own = path.startswith(workspace.work(installed.site))
+            origin = "its own folder" if is_own else "the cell's toolkit or conda packages"
+            seen.note(f"{soname} came from {origin}; a user needs it on the search path")
+            seen.supplied[soname] = path
+    supplied = {soname: workspace.without_machine_paths(path) for soname, path in seen.supplied.items()}
+    seen.record = seen.record.but(supplied=supplied)

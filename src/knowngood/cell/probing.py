@@ -1,0 +1,34 @@
+"""Running a probe to its end, and taking its report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic
+
+from knowngood.builds.workspace import Workspace
+from knowngood.cell import faults
+from knowngood.cell.logs import log_lines
+from knowngood.diagnose import logs
+from knowngood.engines.protocol import Command, Exit
+from knowngood.messages import Message
+from knowngood.model import Finding
+
+
+@dataclass(frozen=True)
+class Probed(Generic[Message]):
+    report: Message  # blank or unfinished after a fault
+    ending: Exit
+    fault: Finding | None
+
+
+def run_probe(
+    workspace: Workspace, command: Command, blank: Message, log: Path, timeout: float, what: str
+) -> Probed[Message]:
+    """`blank` gives the report's type, and `what` names the work in a fault's message."""
+    ending = workspace.engine.run(command, log, timeout)
+    report = workspace.read_report(type(blank))
+    fault = None
+    if ending.status or report is None:
+        fault = faults.probe_fault(ending, what, timeout, logs.last_error_line(log_lines(log, workspace)))
+    elif broken := getattr(report, "broken_tools", None):
+        fault = faults.broken_tools(broken)
+    return Probed(blank if report is None else report, ending, fault)

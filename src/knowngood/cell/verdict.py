@@ -1,0 +1,84 @@
+"""The one place where a verdict is decided. Nothing here reads a file or starts a process."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from knowngood.causes import Cause, verdict_for
+from knowngood.cell import faults
+from knowngood.model import STAGES, CellResult, Finding, Stage, StageName, Status
+from knowngood.plan.planner import PlannedCell
+from knowngood.platforms import PLATFORM
+from knowngood.verdicts import Verdict
+
+_ON_FAILURE: dict[StageName, Verdict] = {
+    "build": Verdict.BUILD_FAILED,
+    "symbols": Verdict.UNRESOLVED,
+    "import": Verdict.IMPORT_FAILED,
+    "kernels": Verdict.KERNEL_FAILED,
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    reason: str = ""
+    findings: Sequence[Finding] = ()
+
+    @classmethod
+    def of(cls, findings: Sequence[Finding], reason: str = "") -> Self:
+        """Passed where nothing was found."""
+        return cls("failed", findings[0].message, findings) if findings else cls("passed", reason)
+
+
+def judge(cell: CellResult, outcomes: Mapping[StageName, Outcome]) -> CellResult:
+    """A stage without an outcome did not run, and green needs every stage before it to have passed."""
+    failed = next((name for name in STAGES if name in outcomes and outcomes[name].status == "failed"), None)
+    skipped = Outcome("not-run", f"the {failed} stage failed" if failed else "")
+    every = {name: outcomes.get(name, skipped) for name in STAGES}
+    findings = list(every[failed].findings) if failed else []
+    findings.sort(key=lambda finding: not _is_the_machines(finding))
+    stages = {name: Stage(status=outcome.status, reason=outcome.reason) for name, outcome in every.items()}
+    verdict = _red(failed, findings) if failed else _green(every)
+    return cell.but(verdict=verdict, stages=stages, findings=findings)
+
+
+def _is_the_machines(finding: Finding) -> bool:
+    return verdict_for(finding.cause) is Verdict.ERROR
+
+
+def _red(stage: StageName, findings: Sequence[Finding]) -> Verdict:
+    if any(map(_is_the_machines, findings)):
+        return Verdict.ERROR
+    only_the_link_failed = all(finding.demangled or finding.cause == Cause.LIBRARY_NOT_LINKED for finding in findings)
+    if stage == "build" and only_the_link_failed:
+        return Verdict.UNRESOLVED
+    return _ON_FAILURE[stage]
+
+
+def _green(outcomes: Mapping[StageName, Outcome]) -> Verdict:
+    not_run = [name for name, outcome in outcomes.items() if outcome.status != "passed"]
+    if not not_run:
+        return Verdict.VERIFIED
+    return Verdict.LOADS if not_run == ["kernels"] else Verdict.ERROR
+
+
+def outcomes_before(stage: StageName, cell: CellResult) -> dict[StageName, Outcome]:
+    """Those stored outcomes before a stage that passed."""
+    earlier = {name: cell.stages[name] for name in STAGES[: STAGES.index(stage)]}
+    return {name: Outcome("passed", stored.reason) for name, stored in earlier.items() if stored.status == "passed"}
+
+
+def untested(planned: PlannedCell) -> CellResult:
+    """A cell as the plan knows it: ruled out, unavailable, or yet to run."""
+    cell = CellResult(id=planned.cell.id, axes=planned.cell.axes, source=planned.snapshot.info, platform=PLATFORM.name)
+    if rule := planned.ruled_out:
+        stages = dict.fromkeys(STAGES, Stage(status="not-run", reason=rule.detail))
+        return cell.but(verdict=Verdict.UNSUPPORTED, rule=rule.name, rule_detail=rule.detail, stages=stages)
+    return as_error(cell, planned.unavailable) if planned.unavailable else cell
+
+
+def as_error(cell: CellResult, error: Exception) -> CellResult:
+    """For a cell that the machine did not let run."""
+    stages = dict.fromkeys(STAGES, Stage(status="not-run", reason="a component is unavailable"))
+    return cell.but(verdict=Verdict.ERROR, findings=[faults.unavailable(error)], stages=stages)

@@ -1,0 +1,125 @@
+"""Packing built cells, with the probes and their tests, into one file that Python can run."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from knowngood.binary.elf import read_elf
+from knowngood.builds.workspace import CUDA_HOME, LAYERS
+from knowngood.cell.installed import Installed
+from knowngood.cell.job import RECORDER
+from knowngood.cell.kernel_stage import kernel_job
+from knowngood.config.schema import Config
+from knowngood.errors import UsageError
+from knowngood.files import file_sha256, replacing, walk_files
+from knowngood.layers.cache import layer_path
+from knowngood.layers.spec import LayerSpec
+from knowngood.messages import BundledCell, Manifest, encode
+from knowngood.model import FORMAT, BuildRecord
+from knowngood.plan.planner import Plan, PlannedCell
+from knowngood.resources import PROBES
+from knowngood.results.store import Store
+from knowngood.run.reuse import stored_build
+from knowngood.versions import minor_of, numbers
+
+# A larger toolkit library is left to the GPU machine's own toolkit or torch.
+_MAX_LIBRARY_BYTES = 32 << 20
+# Ubuntu 20.04's. A build that needs a newer C++ runtime takes its compiler's along.
+_COMMON_RUNTIME = {"GLIBCXX": (3, 4, 28), "CXXABI": (1, 3, 12)}
+
+
+def _needs_new_runtime(binaries: list[Path]) -> bool:
+    for path in binaries:
+        for version in read_elf(path).versions_needed.get("libstdc++.so.6", []):
+            name, _, number = version.partition("_")
+            if numbers(number) > _COMMON_RUNTIME.get(name, ()):
+                return True
+    return False
+
+
+def _layer_folder(spec: LayerSpec) -> Path:
+    return layer_path(spec.name) if spec.is_cached else Path(str(spec.folder))
+
+
+def _libraries(planned: PlannedCell, record: BuildRecord, binaries: list[Path]) -> dict[str, Path]:
+    """What the import stage had to supply from the cell's layers, by its name in the bundle."""
+    roots = {CUDA_HOME: _layer_folder(planned.layers["cuda"])}
+    if "conda" in planned.layers:
+        roots[f"{LAYERS}/conda"] = _layer_folder(planned.layers["conda"])
+    found = {}
+    for soname, seen in record.supplied.items():
+        for root, folder in roots.items():
+            if seen.startswith(root + "/"):
+                found[f"libraries/{soname}"] = folder / os.path.relpath(seen, root)
+    if _needs_new_runtime(binaries):
+        found["runtime/libstdc++.so.6"] = _layer_folder(planned.layers["compiler"]) / "lib/libstdc++.so.6"
+    return {name: path for name, path in found.items() if path.is_file() and path.stat().st_size <= _MAX_LIBRARY_BYTES}
+
+
+def _files(planned: PlannedCell, record: BuildRecord, installed: Installed) -> dict[str, Path]:
+    root = planned.snapshot.root
+    files = {f"src/{name}": root / name for name in installed.files_for_tests() if (root / name).is_file()}
+    files |= {f"{installed.site}/{path.relative_to(installed.folder)}": path for path in walk_files(installed.folder)}
+    files |= _libraries(planned, record, [installed.folder / artifact.path for artifact in installed.artifacts])
+    return files | {RECORDER: installed.folder.with_name(RECORDER)}
+
+
+def _entry(record: BuildRecord, installed: Installed, config: Config, files: dict[str, list[str]]) -> BundledCell:
+    cell, torch = record.result, record.result.torch
+    python = cell.versions.get("python")
+    is_for_one_python = torch or any(artifact.kind == "module" for artifact in cell.artifacts)
+    return BundledCell(
+        id=cell.id,
+        fingerprint=str(cell.fingerprint),
+        artifacts={artifact.path: artifact.sha256 for artifact in cell.artifacts},
+        torch=str(torch) if torch else None,
+        torch_cuda=str(torch.cuda) if torch else None,
+        python=minor_of(python) if python and is_for_one_python else None,
+        requires=[Requirement(text).name for text in config.test.requires],
+        folder=f"src/{installed.snapshot.subdir}",
+        load=installed.load_job(installed.site, bool(torch), ["libraries"]),
+        kernels=kernel_job(record, config),
+        files=files,
+    )
+
+
+def write_bundle(plan: Plan, store: Store, target: Path) -> tuple[list[str], list[str]]:
+    """Returns the cells that were packed, and those that could run and have no build of this source that loads."""
+    config = plan.project.config
+    if not config.test.is_set:
+        raise plan.project.error(["test"], "a bundle needs a test to run", "set test.compare, test.pytest or test.run")
+    entries: list[BundledCell] = []
+    left: list[str] = []
+    by_hash: dict[str, Path] = {}  # cells share most of their files, which go in once
+    for planned in (planned for planned in plan.cells if planned.can_run):
+        record = stored_build(planned, config, store)
+        if not record or record.result.stages["import"].status != "passed":
+            left.append(planned.cell.id)
+            continue
+        installed = Installed.of(record, store.cell_folder(planned.cell.id), planned, config)
+        listed = {}
+        for name, path in _files(planned, record, installed).items():
+            sha256 = file_sha256(path)
+            by_hash[sha256] = path
+            listed[name] = [sha256, "755" if os.access(path, os.X_OK) else "644"]
+        entries.append(_entry(record, installed, config, listed))
+    if not entries:
+        message = f"{store.folder} has no build of the present source and config that loads"
+        raise UsageError(message, "`knowngood run` first")
+    _write_archive(target, Manifest(FORMAT, entries), by_hash)
+    return [entry.id for entry in entries], left
+
+
+def _write_archive(target: Path, manifest: Manifest, by_hash: dict[str, Path]) -> None:
+    with (
+        replacing(target) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
+    ):
+        archive.writestr("manifest.json", json.dumps(encode(manifest)))
+        for probe in sorted(PROBES.glob("*.py")):
+            archive.write(probe, "__main__.py" if probe.stem == "bundle_main" else probe.name)
+        for sha256, path in by_hash.items():
+            archive.write(path, f"files/{sha256}")

@@ -1,0 +1,49 @@
+"""Which cells need no work, or only their kernels."""
+
+from knowngood.cell.verdict import untested
+from knowngood.config.schema import Config
+from knowngood.files import file_sha256
+from knowngood.model import BuildRecord, CellResult, now
+from knowngood.plan.planner import PlannedCell
+from knowngood.results.store import Store
+from knowngood.run.identity import fingerprint
+from knowngood.run.session import Session
+from knowngood.run.workers import Pending, Worker
+from knowngood.verdicts import Verdict
+
+
+def sort_out(session: Session, store: Store, worker: Worker) -> tuple[list[CellResult], list[Pending]]:
+    """The results that are known already, and the cells that have to run."""
+    known, pending = [], []
+    for planned in session.plan.cells:
+        if not planned.can_run:
+            known.append(untested(planned).but(tested_at=now() if planned.unavailable else None))
+            continue
+        record = stored_build(planned, session.config, store) if session.options.use_cache else None
+        if record and worker.awaits_gpu(record.result):
+            pending.append(Pending(planned, record))
+        elif record and _engine_serves(record.result, planned, session):
+            known.append(record.result.but(reused=True))
+        else:
+            pending.append(Pending(planned, None))
+    return known, pending
+
+
+def stored_build(planned: PlannedCell, config: Config, store: Store) -> BuildRecord | None:
+    """The record of exactly this cell, if its artifacts are still those that were tested."""
+    record = store.record(planned.cell.id)
+    if not record or record.result.fingerprint != fingerprint(planned, config):
+        return None
+    folder = store.cell_folder(planned.cell.id) / "artifacts"
+    for artifact in record.result.artifacts:
+        path = folder / artifact.path
+        if not path.is_file() or file_sha256(path) != artifact.sha256:
+            return None
+    return None if record.result.verdict is Verdict.ERROR else record
+
+
+def _engine_serves(cell: CellResult, planned: PlannedCell, session: Session) -> bool:
+    if session.options.engine:
+        return cell.engine == session.options.engine
+    # Without --engine a container's result serves, and no engine has to be asked.
+    return cell.engine == "docker" or session.engine_for(planned).name == "host"

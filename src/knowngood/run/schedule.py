@@ -1,0 +1,86 @@
+"""Running cells side by side, on this machine or on a cluster."""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import TypeVar
+
+from knowngood import process
+from knowngood.errors import UnavailableError
+from knowngood.layers import cache
+from knowngood.model import CellResult
+from knowngood.results.store import Store
+from knowngood.run import order
+from knowngood.run.cluster import Cluster
+from knowngood.run.ledger import Ledger
+from knowngood.run.session import Session
+from knowngood.run.workers import LocalWorker, Pending, Worker
+
+Value = TypeVar("Value")
+
+
+@contextlib.contextmanager
+def open_worker(session: Session, store: Store) -> Iterator[Worker]:
+    if not session.options.scheduler:
+        yield LocalWorker(session, store)
+        return
+    with contextlib.closing(Cluster(session.options.scheduler, session, store)) as cluster:
+        session.on_stop.append(cluster.close)
+        yield cluster
+
+
+def run_pending(session: Session, worker: Worker, pending: Sequence[Pending], ledger: Ledger) -> None:
+    limit = session.options.cache_limit
+    keeps_every_layer = limit is None and worker.is_local
+    pending = order.for_sharing(pending) if keeps_every_layer else order.by_layers(pending)
+    still_needed = Counter(name for cell in pending for name in _layer_names(cell))
+
+    def run(cell: Pending) -> tuple[Pending, CellResult]:
+        return cell, worker.run(cell)
+
+    def finish(ended: tuple[Pending, CellResult]) -> None:
+        cell, result = ended
+        ledger.add(result)
+        if limit is not None:
+            still_needed.subtract(_layer_names(cell))
+            cache.shrink_to(limit, keep=+still_needed)
+        cause = f" ({result.cause})" if result.cause else ""
+        session.progress.finish(result.id, f"{result.verdict}{cause}")
+
+    tasks = [functools.partial(run, cell) for cell in pending]
+    prefetch = functools.partial(_install_layers, session, pending if keeps_every_layer else [])
+    in_parallel(session, tasks, worker.capacity, finish, beside=prefetch)
+
+
+def _layer_names(cell: Pending) -> list[str]:
+    return [spec.name for spec in cell.planned.layers.values()]
+
+
+def _install_layers(session: Session, pending: Sequence[Pending]) -> None:
+    """Ahead of the cells, so that downloads overlap builds."""
+    for cell in {tuple(_layer_names(cell)): cell for cell in pending}.values():
+        process.raise_if_stopping()
+        with contextlib.suppress(UnavailableError, OSError), session.workspace(cell.planned):
+            pass  # the cell reports a failure itself
+
+
+def in_parallel(
+    session: Session,
+    tasks: Sequence[Callable[[], Value]],
+    width: int,
+    finish: Callable[[Value], None],
+    beside: Callable[[], None] = lambda: None,
+) -> None:
+    """`finish` is called in this thread, as each task ends. Any exception ends them all."""
+    with ThreadPoolExecutor(width) as threads, ThreadPoolExecutor(1) as spare:
+        try:
+            background = spare.submit(beside)
+            for future in as_completed([threads.submit(task) for task in tasks]):
+                finish(future.result())
+            background.result()
+        except BaseException:
+            threads.shutdown(wait=False, cancel_futures=True)
+            session.stop()
+            raise

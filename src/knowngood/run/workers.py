@@ -1,0 +1,89 @@
+"""Where a cell runs. This machine is one worker, and a cluster another."""
+
+import functools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from knowngood.cell import kernel_stage
+from knowngood.cell.job import CellJob
+from knowngood.cell.life import run_cell
+from knowngood.cell.verdict import as_error, untested
+from knowngood.errors import UnavailableError, UsageError
+from knowngood.model import BuildRecord, CellResult, now
+from knowngood.plan.planner import PlannedCell
+from knowngood.results.store import Store
+from knowngood.run.identity import fingerprint
+from knowngood.run.session import Session
+from knowngood.verdicts import Verdict
+
+
+@dataclass(frozen=True)
+class Pending:
+    planned: PlannedCell
+    stored: BuildRecord | None  # a build that only awaits a GPU
+
+
+class Worker(Protocol):
+    is_local: bool
+
+    @property
+    def capacity(self) -> int:
+        """How many cells to keep under way."""
+
+    def awaits_gpu(self, cell: CellResult) -> bool:
+        """Whether this worker could take the cell further than it got."""
+
+    def prepare(self, pending: Sequence[Pending]) -> None:
+        """Refuse, before any work, cells that can't run here."""
+
+    def run(self, pending: Pending) -> CellResult:
+        """A fault of the machine's is a result too."""
+
+
+class LocalWorker:
+    is_local = True
+
+    def __init__(self, session: Session, store: Store) -> None:
+        self._session, self._store = session, store
+
+    @property
+    def capacity(self) -> int:
+        # More cells than cores: compilers take slots, and a cell that waits for a shared object holds none.
+        jobs = self._session.jobs
+        return jobs + 1 if jobs > 1 else 1
+
+    def awaits_gpu(self, cell: CellResult) -> bool:
+        return cell.verdict is Verdict.LOADS and self._session.config.test.is_set and kernel_stage.machine_has_gpu()
+
+    def prepare(self, pending: Sequence[Pending]) -> None:
+        for cell in pending:
+            self._session.engine_for(cell.planned)
+
+    def run(self, pending: Pending) -> CellResult:
+        planned, started = pending.planned, time.monotonic()
+        engine = self._session.engine_for(planned).name
+        blank = untested(planned).but(engine=engine, fingerprint=fingerprint(planned, self._session.config))
+        with self._store.cell_lock(blank.id):
+            try:
+                record = self._run(planned, pending.stored or BuildRecord(result=blank))
+            except (UnavailableError, UsageError, OSError) as error:
+                record = BuildRecord(result=as_error(blank, error))
+            result = record.result.but(tested_at=now(), seconds=round(time.monotonic() - started, 1))
+            if result.log:
+                result = result.but(log=self._store.log_path(result.id, result.log))
+            if result.verdict is not Verdict.ERROR:
+                self._store.save_record(record.but(result=result))
+        return result
+
+    def job(self, planned: PlannedCell) -> CellJob:
+        session, store, cell = self._session, self._store, planned.cell.id
+        announce = functools.partial(session.progress.update, cell)
+        return CellJob(planned, session.config, store.cell_folder(cell), session.sharing, announce, store.keep_samples)
+
+    def _run(self, planned: PlannedCell, start: BuildRecord) -> BuildRecord:
+        job = self.job(self._session.frozen(planned))
+        job.announce("waiting for layers")
+        with self._session.workspace(job.planned) as workspace:
+            return run_cell(job, workspace, start)

@@ -1,0 +1,138 @@
+"""Versions as types. Configs, locks and results hold their text; everything in between uses these."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,3}"
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """The leading numbers of a version; none for a commit or a name."""
+    match = re.match(rf"{NUMBER}(?=$|[.+-]|(?:a|b|rc|f)[0-9]*(?:$|\+))", version)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def minor_of(version: str) -> str:
+    return ".".join(map(str, numbers(version)[:2]))
+
+
+def is_release(value: str) -> bool:
+    """A number with dots, or a bare major version. Longer runs of digits are commits."""
+    return bool(re.fullmatch(NUMBER, value)) and ("." in value or len(value) <= 2)
+
+
+def natural_key(text: str) -> tuple[tuple[int, str], ...]:
+    """Sorts 2.9 before 2.10, and gcc-9 before gcc-12."""
+    return tuple((int(part), "") if part.isdigit() else (-1, part) for part in re.findall(r"[0-9]+|[^0-9]+", text))
+
+
+@dataclass(frozen=True, order=True)
+class CudaVersion:
+    major: int
+    minor: int
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From 12.6 or 12.6.85."""
+        major, minor, *_ = (*numbers(text), 0, 0)
+        return cls(major, minor)
+
+    @classmethod
+    def from_label(cls, label: str) -> Self | None:
+        """From cu126. None for any other label, such as `cpu` or a vendor's."""
+        match = re.fullmatch(r"cu([0-9]+)([0-9])", label)
+        return cls(int(match[1]), int(match[2])) if match else None
+
+    @property
+    def label(self) -> str:
+        return f"cu{self.major}{self.minor}"
+
+
+@dataclass(frozen=True)
+class TorchVersion:
+    release: str  # 2.7.1, or 2.6.0a0
+    build: str = ""  # cu126, cpu or a vendor's label; empty where it is not said
+
+    def __str__(self) -> str:
+        return f"{self.release}+{self.build}" if self.build else self.release
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        release, _, build = text.partition("+")
+        return cls(release, build)
+
+    @classmethod
+    def installed(cls, version: str, cuda: str | None) -> Self:
+        """From `torch.__version__` and `torch.version.cuda`. Some wheels have no label in the former."""
+        said = cls.parse(version)
+        if said.build:
+            return said
+        return said.built_for(CudaVersion.parse(cuda) if cuda else None)
+
+    def built_for(self, cuda: CudaVersion | None) -> Self:
+        return type(self)(self.release, cuda.label if cuda else "cpu")
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return numbers(self.release)
+
+    @property
+    def cuda(self) -> CudaVersion | None:
+        return CudaVersion.from_label(self.build)
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.build == "cpu"
+
+
+@dataclass(frozen=True)
+class CompilerVersion:
+    family: str  # gcc or clang
+    release: str  # 12, or 12.4.0
+
+    def __str__(self) -> str:
+        return f"{self.family}-{self.release}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        family, _, release = text.partition("-")
+        return cls(family, release)
+
+    @property
+    def major(self) -> int:
+        return numbers(self.release)[0]
+
+    @property
+    def is_clang(self) -> bool:
+        return self.family == "clang"
+
+
+@dataclass(frozen=True)
+class Arch:
+    """An entry of TORCH_CUDA_ARCH_LIST, such as 9.0a or 8.0+PTX."""
+
+    number: int  # 90 for compute capability 9.0
+    suffix: str = ""  # `a`: that one architecture; `f`: its family
+    with_ptx: bool = False
+
+    def __str__(self) -> str:
+        return self.capability + self.suffix + ("+PTX" if self.with_ptx else "")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name = text.removesuffix("+PTX").replace(".", "")
+        digits = name.rstrip("af")
+        return cls(int(digits), name.removeprefix(digits), text.endswith("+PTX"))
+
+    @property
+    def capability(self) -> str:
+        return f"{self.number // 10}.{self.number % 10}"
+
+    @property
+    def code(self) -> str:
+        """As nvcc spells it after `sm_`."""
+        return f"{self.number}{self.suffix}"
