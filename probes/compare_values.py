@@ -39,7 +39,8 @@ def _flat(value: Any) -> tuple[list[Any], str]:
         view = memoryview(value)
     except TypeError:
         numbers = [n for item in value for n in _flat(item)[0]] if isinstance(value, (list, tuple)) else [value]
-        return numbers, "float32" if any(isinstance(number, float) for number in numbers) else "int"
+        has_floats = any(isinstance(number, float) for number in numbers)
+        return numbers, "float32" if has_floats else "int"
     numbers = [number for (number,) in struct.iter_unpack(view.format, view.tobytes())]
     return numbers, _BUFFER_TYPES.get(view.format[-1], "int")
 
@@ -72,7 +73,8 @@ def _compare_tensors(got: Any, expected: Any, check: dict[str, Any]) -> Differen
         same = got.long() == expected.long()  # float64 can't tell large integers apart
     error = (got.to(wide) - expected.to(wide)).abs().masked_fill(same, 0)
     close = error.isfinite() & (error <= absolute + relative * expected.to(wide).abs())
-    wrong = (~(same | close) if relative or absolute else ~same).nonzero().flatten()
+    right = same | close if relative or absolute else same
+    wrong = (~right).nonzero().flatten()
     finite = error[error.isfinite()]
     largest = float(finite.max()) if finite.numel() else 0.0
     if not wrong.numel():
@@ -92,11 +94,11 @@ def compare(got: Any, expected: Any, check: dict[str, Any]) -> Difference:
         return Difference(0, 0.0, f"there are {len(values)} values and should be {len(references)}")
     relative, absolute = _tolerance(kind, check)
     errors = [0 if value == reference else abs(value - reference) for value, reference in zip(values, references)]
-    wrong = [
-        index
-        for index, error in enumerate(errors)
-        if error and not (math.isfinite(error) and error <= absolute + relative * abs(references[index]))
-    ]
+
+    def is_close(error: float, reference: Any) -> bool:
+        return not error or (math.isfinite(error) and error <= absolute + relative * abs(reference))
+
+    wrong = [index for index, error in enumerate(errors) if not is_close(error, references[index])]
     largest = float(max(filter(math.isfinite, errors), default=0))
     problem = _problem(len(wrong), len(values), wrong[0], values[wrong[0]], references[wrong[0]]) if wrong else None
     return Difference(len(values), largest, problem)

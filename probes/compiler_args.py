@@ -92,6 +92,8 @@ def narrow_gencode(arguments: list[str], arch: str) -> tuple[list[str], list[str
     number = max((name for name in named if name.rstrip("af") == number), default=number)
     if not named - {number}:
         return arguments, []
-    codes = [f"sm_{number}", *([f"compute_{number}"] if arch.endswith("+PTX") else [])]
+    codes = [f"sm_{number}"]
+    if arch.endswith("+PTX"):
+        codes.append(f"compute_{number}")
     flags = [f"-gencode=arch=compute_{number},code={code}" for code in codes]
     return [*kept, *flags], [f"-gencode narrowed to sm_{number}"]

@@ -68,7 +68,13 @@ class Inputs:
 
 
 def _unescaped(name: bytes) -> bytes:
-    return re.sub(rb"\\([0-7]{3}|.)", lambda m: bytes([int(m[1], 8)]) if len(m[1]) == 3 else m[1], name)
+    """A line marker spells a file's name as a C string."""
+
+    def letter(escape: re.Match[bytes]) -> bytes:
+        is_octal = len(escape[1]) == 3
+        return bytes([int(escape[1], 8)]) if is_octal else escape[1]
+
+    return re.sub(rb"\\([0-7]{3}|.)", letter, name)
 
 
 def _has_precompiled(headers: set[str]) -> bool:

@@ -29,7 +29,9 @@ def one_slot(folder: str) -> Iterator[None]:
     """The first slot is always open, so the run goes on however little memory is free."""
     while True:
         paths = _paths(folder)
-        for path in paths if _available_memory() >= _BYTES_FOR_A_COMPILER else paths[:1]:
+        if _available_memory() < _BYTES_FOR_A_COMPILER:
+            del paths[1:]
+        for path in paths:
             with open(path) as slot:
                 try:
                     fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -23,7 +23,7 @@ _SYMBOL = struct.Struct("<IBBH16x")
 _LOCAL, _WEAK = 0, 2
 _HIDDEN_VISIBILITIES = (1, 2)
 _HIDDEN_VERSION = 0x8000
-_FIRST_VERSION = 2
+_NO_VERSION, _FIRST_VERSION = 1, 2
 _DAMAGE = (ELFError, ConstructError, struct.error, ValueError, IndexError, KeyError, OverflowError, AssertionError)
 
 
@@ -71,7 +71,9 @@ class Elf:
         if stream.read(4) != b"\x7fELF":
             raise BinaryError(f"{self.path.name} is not an ELF library or executable")
         stream.seek(self.start)
-        elf: Any = ELFFile(io.BytesIO(stream.read(size)) if self.start else stream)
+        if self.start:  # an archive's member: pyelftools counts offsets from the start of its stream
+            stream = io.BytesIO(stream.read(size))
+        elf: Any = ELFFile(stream)
         if elf["e_machine"] != PLATFORM.elf_machine or elf.elfclass != 64:
             raise BinaryError(f"{self.path.name} was built for {elf.get_machine_arch()}, not {PLATFORM.machine}")
         if elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"] > size:
@@ -135,12 +137,8 @@ class Elf:
             versions = memoryview(self._content("SHT_GNU_versym") if kind == "SHT_DYNSYM" else b"").cast("H")
             for number, (name, info, other, section) in enumerate(_SYMBOL.iter_unpack(self._content(kind))):
                 if bool(section) == defined and info >> 4 != _LOCAL and name:
-                    yield (
-                        names[name : names.index("\0", name)],
-                        info >> 4,
-                        other & 3,
-                        versions[number] if versions else 1,
-                    )
+                    version = versions[number] if versions else _NO_VERSION
+                    yield names[name : names.index("\0", name)], info >> 4, other & 3, version
         except (*_DAMAGE, TypeError) as error:
             raise BinaryError(f"{self.path.name} has a damaged symbol table: {error}") from None
 

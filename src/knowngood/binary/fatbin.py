@@ -34,6 +34,12 @@ class _Entry:
     unpacked_size: int
 
 
+def _suffix(flags: int) -> str:
+    if flags & _ARCH_SPECIFIC:
+        return "a"
+    return "f" if flags & _FAMILY else ""
+
+
 def _entries(stream: BinaryIO, start: int, end: int) -> Iterator[_Entry]:
     position = start
     while position + _CONTAINER.size <= end:
@@ -50,9 +56,10 @@ def _entries(stream: BinaryIO, start: int, end: int) -> Iterator[_Entry]:
             if header_size < 48 or position + header_size + size > min(body_end, end):
                 raise ValueError("an entry lies beyond its container")
             if kind in (_PTX, _SASS):
-                suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY else ""
                 stored = min(packed_size, size) if flags & (_LZ4 | _ZSTD) else size
-                yield _Entry(Target(arch, suffix, kind == _PTX), position + header_size, stored, flags, unpacked_size)
+                yield _Entry(
+                    Target(arch, _suffix(flags), kind == _PTX), position + header_size, stored, flags, unpacked_size
+                )
             position += header_size + size
 
 
@@ -116,6 +123,8 @@ def kernel_targets(elf: Elf, among: set[str] | None = None) -> list[Target]:
     """The architectures for which the file holds a kernel, or with `among`, one of those kernels."""
     found: set[Target] = set()
     for target, names in _scan(elf, found):
-        if names & among if among else names:
+        if among:
+            names &= among
+        if names:
             found.add(target)
     return sorted(found, key=lambda target: (target.is_ptx, target.number, target.suffix))

@@ -128,18 +128,25 @@ class Process:
         origin = os.path.dirname(owner.path)
         return (re.sub(r"\$ORIGIN\b|\$\{ORIGIN\}", lambda _: origin, folder) for folder in folders)
 
+    def _inherited_rpath(self, needer: Loaded) -> Iterator[str]:
+        """RPATH serves a file's dependencies too. A file that also has a RUNPATH gives none."""
+        chain = [needer]
+        while chain[-1].loader:
+            chain.append(chain[-1].loader)
+        for owner in [*chain, *filter(None, [self._program])]:
+            if not owner.elf.runpath:
+                yield from self._expanded(owner.elf.rpath, owner)
+
     def _candidates(self, name: str, needer: Loaded | None) -> Iterator[str]:
         if needer and "/" in name:
             yield from self._expanded([name], needer)
             return
-        folders: list[str] = []
-        if needer and not needer.elf.runpath:
-            chain = [needer]
-            while chain[-1].loader:
-                chain.append(chain[-1].loader)
-            for owner in [*chain, *filter(None, [self._program])]:
-                folders += self._expanded([] if owner.elf.runpath else owner.elf.rpath, owner)
-        folders += [*self._library_path, *(self._expanded(needer.elf.runpath, needer) if needer else ())]
+        if not needer:
+            folders = list(self._library_path)
+        elif needer.elf.runpath:
+            folders = [*self._library_path, *self._expanded(needer.elf.runpath, needer)]
+        else:
+            folders = [*self._inherited_rpath(needer), *self._library_path]
         yield from (f"{folder}/{name}" for folder in folders if folder.startswith("/"))
         if cache := self.view.file("/etc/ld.so.cache"):
             yield from _read_loader_cache(cache).get(name, [])
@@ -172,8 +179,9 @@ class Process:
         resolution.scope = list(dict.fromkeys([*self._global, *root.closure()]))
         if is_global:
             self._global = resolution.scope
-        for needer in new if check else ():
-            self._check(needer, resolution)
+        if check:
+            for needer in new:
+                self._check(needer, resolution)
         return resolution
 
     def _check(self, needer: Loaded, resolution: Resolution) -> None:

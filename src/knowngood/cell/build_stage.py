@@ -117,9 +117,5 @@ def _collect(job: CellJob, workspace: Workspace, seen: Observations) -> list[Fin
     seen.record = seen.record.but(kernels=sorted(kernels), packages=packages)
     seen.add(artifacts=found)
     fix = "check `build.run` and `build.artifacts`; a bare `make` may only print its help" if config.run else ""
-    return [
-        Finding.of(
-            Cause.ARTIFACT_MISSING, f"the build ended well, and did not make {what}", f"no match for {what}", fix
-        )
-        for what in absent
-    ]
+    message = "the build ended well, and did not make"
+    return [Finding.of(Cause.ARTIFACT_MISSING, f"{message} {what}", f"no match for {what}", fix) for what in absent]

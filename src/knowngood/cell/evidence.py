@@ -21,11 +21,9 @@ def gather_evidence(
     objects = {product: source for c in compilations for product, source in _sources_by_product(c).items()}
     objects = objects or {path: path.name for path in binaries}  # a stored build has only these left
     compiled = {name for c in compilations for name in (*c.said.sources, *c.said.project_files)}
-    unbuilt = {
-        name: snapshot.root / name
-        for name in (snapshot.files if compilations else ())
-        if name.endswith(_COMPILED_SUFFIXES) and name not in compiled and "cutlass/" not in name
-    }
+    unbuilt = {name: snapshot.root / name for name in snapshot.files if _is_own_code(name) and name not in compiled}
+    if not compilations:  # nothing says which files were compiled
+        unbuilt = {}
     archives, libraries = [path for path in walk_files(built) if path.suffix == ".a"], list(binaries)
     folders: tuple[tuple[Role, str], ...] = (("cuda", "lib64"), ("conda", "lib"), ("torch", "torch/lib"))
     for role, folder in folders:
@@ -33,6 +31,10 @@ def gather_evidence(
             archives += sorted((layers[role] / folder).glob("libcu*_static.a"))
             libraries += (path.resolve() for path in (layers[role] / folder).glob("lib*.so"))
     return BuildEvidence(objects, unbuilt, archives, libraries)
+
+
+def _is_own_code(name: str) -> bool:
+    return name.endswith(_COMPILED_SUFFIXES) and "cutlass/" not in name
 
 
 def _sources_by_product(compilation: Compilation) -> dict[Path, str]:

@@ -37,9 +37,11 @@ def _obstacle(cell: CellResult, report: KernelReport) -> str | None:
     if report.obstacle or report.device != "cuda":
         return report.obstacle
     for load in report.loads:
+        failure = load.package_error
         # The project's own modules were all there when it was built, so a missing one is that machine's lack.
-        needs_a_package = load.package_error and load.package_error.missing_module
-        if failure := load.error if needs_a_package else load.package_error or load.error:
+        if not failure or failure.missing_module:
+            failure = load.error
+        if failure:
             return f"it does not load on the GPU machine: {failure.text}"
     if not report.gpu:
         return "no GPU"

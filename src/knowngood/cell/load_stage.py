@@ -2,7 +2,6 @@
 
 import os
 import signal
-from collections.abc import Sequence
 from pathlib import Path
 
 from knowngood.binary.loader import Process, Resolution
@@ -68,7 +67,9 @@ def resolve_on_paper(
 ) -> tuple[dict[str, Resolution], bool | None]:
     """Each artifact's resolution, and torch's string ABI. A report adds what was really loaded."""
     job, view = _load_job(workspace, installed), workspace.view()
-    runtime: Sequence[str] = list(report.runtime.values() if report else filter(None, [job.cxx_runtime]))
+    runtime = list(filter(None, [job.cxx_runtime]))
+    if report:
+        runtime = list(report.runtime.values())
     python = Process(view)
     start_python(python, workspace.python, runtime)
     if job.has_torch:

@@ -26,6 +26,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def _path_means_folder(source: Any) -> Any:
+    return {"folder": source} if isinstance(source, str) else source
+
+
 def _axis(name: str) -> AfterValidator:
     return AfterValidator(functools.partial(values.normalize, name))
 
@@ -271,7 +275,7 @@ NVIDIA_CUTLASS = "https://github.com/NVIDIA/cutlass.git"
 
 
 class Config(Section):
-    source: Annotated[SourceConfig, BeforeValidator(lambda v: {"folder": v} if isinstance(v, str) else v)] = Field(
+    source: Annotated[SourceConfig, BeforeValidator(_path_means_folder)] = Field(
         default_factory=lambda: SourceConfig(folder=".")
     )
     matrix: Matrix

@@ -126,7 +126,8 @@ def merged(base: Map, override: Map) -> Map:
     for source in (base, override):
         for key, value in source.items():
             both_maps = isinstance(value, Map) and isinstance(result.get(key), Map)
-            result[key], result.lines[key] = merged(result[key], value) if both_maps else value, source.lines[key]
+            result[key] = merged(result[key], value) if both_maps else value
+            result.lines[key] = source.lines[key]
     return result
 
 

@@ -26,14 +26,12 @@ def _tables() -> dict[str, dict[str, Any]]:
 
 @functools.cache
 def cuda_releases() -> dict[CudaVersion, CudaFacts]:
-    return {
-        CudaVersion.parse(version): CudaFacts(
-            {family: row[family] for family in ("gcc", "clang") if family in row},
-            tuple(Arch.parse(arch).capability for arch in row["archs"].split()),
-            row.get("image"),
-        )
-        for version, row in _tables()["cuda"].items()
-    }
+    releases = {}
+    for version, row in _tables()["cuda"].items():
+        newest_compiler = {family: row[family] for family in ("gcc", "clang") if family in row}
+        archs = tuple(Arch.parse(arch).capability for arch in row["archs"].split())
+        releases[CudaVersion.parse(version)] = CudaFacts(newest_compiler, archs, row.get("image"))
+    return releases
 
 
 def least_driver(cuda_major: int) -> str | None:

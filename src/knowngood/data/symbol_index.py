@@ -34,7 +34,8 @@ def qualified_name(symbol: str) -> str:
     prefix = _PREFIX.match(symbol)
     if not prefix:
         return symbol
-    parts, position = ["std"] if prefix[2] else [], prefix.end()
+    parts = ["std"] if prefix[2] else []
+    position = prefix.end()
     while length := _LENGTH.match(symbol, position):
         position = length.end() + int(length[2])
         if not length[1]:  # B marks an ABI tag, which is no part of the name

@@ -26,12 +26,8 @@ class BuildEvidence:
         libraries: Sequence[Path] = (),
     ) -> None:
         """`objects` maps each binary that the project built to the name of its source."""
-        self._objects, self._unbuilt, self._archives, self._libraries = (
-            objects,
-            unbuilt_sources or {},
-            archives,
-            libraries,
-        )
+        self._objects, self._unbuilt = objects, unbuilt_sources or {}
+        self._archives, self._libraries = archives, libraries
 
     @functools.cached_property
     def _elves(self) -> list[tuple[Elf, str]]:
@@ -45,7 +41,9 @@ class BuildEvidence:
     def _users(self) -> dict[str, list[str]]:
         users: dict[str, list[str]] = {}
         for elf, origin in self._elves:
-            for need in elf.needs if elf.is_object else ():
+            if not elf.is_object:  # a library does not say which of its sources needs a symbol
+                continue
+            for need in elf.needs:
                 users.setdefault(need.name, []).append(origin)
         return users
 
@@ -64,11 +62,7 @@ class BuildEvidence:
 
     @functools.cached_property
     def _unbuilt_code(self) -> dict[str, str]:
-        small = {
-            name: path
-            for name, path in self._unbuilt.items()
-            if path.is_file() and path.stat().st_size < _MAX_SOURCE_BYTES
-        }
+        small = {name: path for name, path in self._unbuilt.items() if _is_small_file(path)}
         # CUDA files first: a project's other back ends define the same names.
         names = sorted(small, key=lambda name: (not name.endswith(".cu"), name))
         return {name: _COMMENT.sub("", small[name].read_text(errors="replace")) for name in names}
@@ -91,6 +85,10 @@ class BuildEvidence:
             unbuilt_file_defining=self.unbuilt_file_defining,
             unlinked_library_exporting=self.library_exporting,
         )
+
+
+def _is_small_file(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < _MAX_SOURCE_BYTES
 
 
 def _readable(paths: Iterable[Path]) -> Iterable[Elf]:

@@ -68,7 +68,9 @@ _TRANSLATIONS = [
 
 def _clean(line: str) -> str:
     line = _COLOUR.sub("", line[:MAX_LINE]).translate(_QUOTES)
-    line = _LINK.sub(r"\1", html.unescape(line) if re.search(r"&(lt|gt|amp|quot|#\d+);", line) else line)
+    if re.search(r"&(lt|gt|amp|quot|#\d+);", line):  # only then: html would also read the `&reg` of C code
+        line = html.unescape(line)
+    line = _LINK.sub(r"\1", line)
     line = re.sub(r"\\([_*'\"\[\]<>])", r"\1", line)
     if prefix := _PREFIX.match(line):
         line = line[prefix.end() :]
@@ -95,7 +97,9 @@ def _chunks(stream: BinaryIO) -> Iterator[str]:
 def _telling_lines(chunk: str) -> Iterator[str]:
     """The lines that could name a failure, each with the two that follow it."""
     words, after = [word for word in _TELLING if word in chunk], 0
-    for line in chunk.split("\n") if words else ():
+    if not words:
+        return
+    for line in chunk.split("\n"):
         if any(word in line for word in words):
             after = 3
         if after:
@@ -117,7 +121,10 @@ def read_lines(stream: BinaryIO) -> list[str]:
         for source in (start, chunks):
             for chunk in source:
                 for line in _telling_lines(chunk):
-                    (lines if len(lines) < _KEPT_FIRST else last).append(line)
+                    if len(lines) < _KEPT_FIRST:
+                        lines.append(line)
+                    else:
+                        last.append(line)
         lines += last
     return list(filter(None, map(_clean, lines)))
 

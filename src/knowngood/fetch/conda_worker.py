@@ -30,6 +30,16 @@ class _Reporter(rattler.InstallerReporter):
             sys.stderr.write(f"{received >> 20} of {self.total >> 20} MB\n")
 
 
+def _as_package(record: rattler.RepoDataRecord) -> dict[str, Any]:
+    return {
+        "name": record.name.normalized,
+        "version": str(record.version),
+        "file": f"{record.subdir}/{record.file_name}",
+        "sha256": (record.sha256 or b"").hex(),
+        "size": record.size,
+    }
+
+
 class _Worker:
     def __init__(self, request: dict[str, Any]) -> None:
         self.request = request
@@ -51,16 +61,7 @@ class _Worker:
         return await rattler.solve([self.channel], specs, self.gateway, self.subdirs, virtual_packages=machine)
 
     async def solve(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": record.name.normalized,
-                "version": str(record.version),
-                "file": f"{record.subdir}/{record.file_name}",
-                "sha256": (record.sha256 or b"").hex(),
-                "size": record.size,
-            }
-            for record in await self._records(self.request["specs"])
-        ]
+        return list(map(_as_package, await self._records(self.request["specs"])))
 
     async def solvable(self) -> list[str]:
         keys = []

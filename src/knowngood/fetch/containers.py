@@ -35,12 +35,14 @@ def connect() -> "DockerClient":
 
     chosen = os.environ.get("DOCKER_HOST") or os.environ.get("CONTAINER_HOST")
     reason = "no Docker or Podman socket was found"
-    for address in [chosen] if chosen else _sockets():
+    addresses = [chosen] if chosen else _sockets()
+    for address in addresses:
         try:
             client = docker.from_env(environment={**os.environ, "DOCKER_HOST": address}, timeout=_TIMEOUT)
             client.ping()
         except (docker.errors.DockerException, OSError) as error:
-            reason = f"{address} {'refuses this user' if 'Permission' in str(error) else 'does not answer'}"
+            # The SDK passes the errno on only as text.
+            reason = f"{address} refuses this user" if "Permission" in str(error) else f"{address} does not answer"
         else:
             return client
     raise UnavailableError(

@@ -38,7 +38,8 @@ def _pip_setting(name: str) -> str | None:
 
 def _uv_configs() -> Iterator[dict[str, Any]]:
     chosen = os.environ.get("UV_CONFIG_FILE")
-    for path in [Path(chosen)] if chosen else [_config_home() / "uv/uv.toml", Path("/etc/uv/uv.toml")]:
+    paths = [Path(chosen)] if chosen else [_config_home() / "uv/uv.toml", Path("/etc/uv/uv.toml")]
+    for path in paths:
         if path.is_file():
             try:
                 config = tomllib.loads(path.read_text())
@@ -52,7 +53,7 @@ def _uv_index() -> str | None:
         return re.sub(r"^[\w.-]+=", "", chosen)
     for config in _uv_configs():
         defaults = [index["url"] for index in config.get("index", []) if index.get("default")]
-        if chosen := (defaults[0] if defaults else config.get("index-url")):
+        if chosen := next(iter(defaults), config.get("index-url")):
             return str(chosen)
     return None
 
@@ -86,7 +87,8 @@ def conda_channel() -> str:
     mirrors, custom = _conda_setting("mirrored_channels"), _conda_setting("custom_channels")
     if isinstance(mirrors, dict) and mirrors.get(CONDA_CHANNEL):
         return str(mirrors[CONDA_CHANNEL][0])
-    root = (custom.get(CONDA_CHANNEL) if isinstance(custom, dict) else None) or _conda_setting("channel_alias")
+    own_root = isinstance(custom, dict) and custom.get(CONDA_CHANNEL)
+    root = own_root or _conda_setting("channel_alias")
     return f"{str(root).rstrip('/')}/{CONDA_CHANNEL}" if root else CONDA_CHANNEL
 
 

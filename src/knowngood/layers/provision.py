@@ -87,7 +87,8 @@ class Provisioner:
         elif interpreter:
             python.install_wheels(spec, target, interpreter, addresses.torch_index, on_status)
         else:
-            conda.install(spec.packages, target / base.PREFIX if spec.role == "base" else target, on_status=on_status)
+            prefix = target / base.PREFIX if spec.role == "base" else target
+            conda.install(spec.packages, prefix, on_status=on_status)
             _lay_out(spec, target)
         self._progress.finish(spec.title, "installed")
 

@@ -116,7 +116,9 @@ def pin_requirements(
     new = [
         package for package in packages if package.name != "torch" and installed.get(package.name) != package.version
     ]
-    label = Requirement(requirements[0]).name + (f"+{len(requirements) - 1}" if len(requirements) > 1 else "")
+    label = Requirement(requirements[0]).name
+    if others := len(requirements) - 1:
+        label += f"+{others}"
     return LayerSpec(role="pip", version=label, origin="wheels", packages=new, state=digest_of(python)[:8])
 
 

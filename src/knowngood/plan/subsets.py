@@ -30,7 +30,9 @@ def pairwise(rows: Sequence[Row]) -> set[Row]:
     # The library stops at its first dead end, which rules can put well before the last pair.
     lacking = {pair for row in rows for pair in _pairs(row)} - {pair for row in chosen for pair in _pairs(row)}
     for least_gain in range(len(_pairs(rows[0])), 0, -1):
-        for row in rows if lacking else ():
+        if not lacking:
+            break
+        for row in rows:
             if len(gained := _pairs(row) & lacking) >= least_gain:
                 chosen.add(row)
                 lacking -= gained

@@ -25,16 +25,17 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def cell_table(cells: Sequence[CellResult]) -> str:
     axes = summary.axes_of(cells)
-    rows = [
-        [
-            *(cell.axes.get(axis, "-") for axis in axes),
-            summary.verdict_of(cell),
-            summary.remark(cell.but(reused=False)),
-            (cell.tested_at or "")[:10],
-        ]
-        for cell in cells
-    ]
+    rows = []
+    for cell in cells:
+        values = [cell.axes.get(axis, "-") for axis in axes]
+        detail = summary.remark(cell.but(reused=False))  # the date has a column of its own here
+        rows.append([*values, summary.verdict_of(cell), detail, (cell.tested_at or "")[:10]])
     return table([*axes, "verdict", "detail", "tested"], rows)
+
+
+def _failed_cell(cell: CellResult) -> str:
+    known = f" (known: {markdown(cell.known_failure)})" if cell.known_failure else ""
+    return f"- {markdown(cell.id)}{known}"
 
 
 def _failures(cells: Sequence[CellResult]) -> list[str]:
@@ -44,22 +45,17 @@ def _failures(cells: Sequence[CellResult]) -> list[str]:
             alike.setdefault(render_findings(cell.findings, most=_MOST_SYMBOLS), []).append(cell)
     blocks = []
     for explanation, group in alike.items():
-        lines = [
-            f"- {markdown(cell.id)}" + (f" (known: {markdown(cell.known_failure)})" if cell.known_failure else "")
-            for cell in group
-        ]
-        blocks += ["\n".join(lines), fenced(explanation)]
+        blocks += ["\n".join(map(_failed_cell, group)), fenced(explanation)]
     return blocks
 
 
 def _gpu_rows(cells: Sequence[CellResult]) -> list[list[str]]:
-    rows = {
-        (artifact.path, " ".join(artifact.archs), " ".join(artifact.runs_on), artifact.least_driver or ""): None
-        for cell in cells
-        for artifact in cell.artifacts
-        if artifact.archs
-    }
-    return [list(row) for row in rows]
+    rows: list[list[str]] = []
+    for artifact in (artifact for cell in cells for artifact in cell.artifacts if artifact.archs):
+        row = [artifact.path, " ".join(artifact.archs), " ".join(artifact.runs_on), artifact.least_driver or ""]
+        if row not in rows:
+            rows.append(row)
+    return rows
 
 
 def _section(title: str, *blocks: str) -> list[str]:
@@ -67,12 +63,12 @@ def _section(title: str, *blocks: str) -> list[str]:
 
 
 def _changes(results: Results) -> str:
-    groups = summary.change_groups(results.changes or [])
-    lines = (
-        f"- {markdown(group.title)}" + "".join(f"\n  - {markdown(id)}" for id in group.cells[:_MOST_CELLS])
-        for group in groups
-    )
-    return "\n".join(lines) or ("" if results.changes is None else "Nothing changed since the last run.")
+    if results.changes is None:
+        return ""
+    lines = []
+    for group in summary.change_groups(results.changes):
+        lines += [f"- {markdown(group.title)}", *(f"  - {markdown(cell)}" for cell in group.cells[:_MOST_CELLS])]
+    return "\n".join(lines) or "Nothing changed since the last run."
 
 
 def _patterns(cells: Sequence[CellResult]) -> str:

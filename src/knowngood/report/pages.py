@@ -37,5 +37,7 @@ def update_readme(results: Results, path: Path) -> None:
     _, end, after = rest.partition(END)
     if not (start and end):
         raise UsageError(f"{path} has no place for the table", f"add the lines {START.decode()} and {END.decode()}")
-    section = f"\n{render_section(results)}\n".encode().replace(b"\n", b"\r\n" if b"\r\n" in content else b"\n")
+    section = f"\n{render_section(results)}\n".encode()
+    if b"\r\n" in content:
+        section = section.replace(b"\n", b"\r\n")
     write_atomically(path.resolve(), before + START + section + END + after)

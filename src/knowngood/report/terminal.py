@@ -68,11 +68,8 @@ def failure_blocks(cells: Sequence[CellResult], folder: Path | None) -> list[str
             alike.setdefault(render_findings(cell.findings, "  ", _MOST_SYMBOLS), []).append(cell)
     blocks = []
     for explanation, group in alike.items():
-        logs = [
-            f"  log: {printable(shortest_path(folder / cell.log))}"
-            for cell in group[:_MOST_NAMED]
-            if folder and cell.log
-        ]
+        paths = [folder / cell.log for cell in group[:_MOST_NAMED] if folder and cell.log]
+        logs = [f"  log: {printable(shortest_path(path))}" for path in paths]
         blocks.append("\n".join([*_named([cell.id for cell in group]), explanation, *logs]))
     return blocks
 
@@ -86,10 +83,11 @@ def _notes(cells: Sequence[CellResult]) -> str:
     for cell in cells:
         for note in [*cell.notes, *(f"workaround: {change}" for change in cell.workarounds)]:
             noted.setdefault(note, []).append(cell.id)
-    return "\n".join(
-        wrapped(f"note: {note} ({ids[0] if len(ids) == 1 else plural(len(ids), 'cell')})")
-        for note, ids in noted.items()
-    )
+    lines = []
+    for note, ids in noted.items():
+        where = ids[0] if len(ids) == 1 else plural(len(ids), "cell")
+        lines.append(wrapped(f"note: {note} ({where})"))
+    return "\n".join(lines)
 
 
 def _cross_block(cells: Sequence[CellResult]) -> str:
@@ -99,12 +97,10 @@ def _cross_block(cells: Sequence[CellResult]) -> str:
     title = 'built here, loaded there ("links" is not "works"):'
     if sum(max(map(len, column)) + 2 for column in zip(headers, *rows, strict=True)) <= WIDTH:
         return f"{title}\n{columns(headers, rows)}"
-    pairs = [
-        [row[0], torch, word]
-        for row in rows
-        for torch, word in zip(headers[1:], row[1:], strict=True)
-        if word not in ("", "built here")
-    ]
+    pairs = []  # too wide for a grid, so one row for each pair
+    for built_with, *words in rows:
+        tried = zip(headers[1:], words, strict=True)
+        pairs += [[built_with, torch, word] for torch, word in tried if word not in ("", "built here")]
     return f"{title}\n{columns([headers[0], 'loaded with', ''], pairs)}"
 
 

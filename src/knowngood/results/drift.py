@@ -34,12 +34,11 @@ def _largest_difference(store: Store, first: str, other: str) -> float | None:
 def measure_drift(cells: Iterable[CellResult], store: Store) -> list[Drift]:
     """Cells are compared only where their inputs were the same, which another torch's generator can undo."""
     seen: dict[tuple[str, str], dict[str, list[str]]] = {}
-    for cell in cells:
-        for check in cell.checks if not cell.stale else ():
+    for cell in (cell for cell in cells if not cell.stale):
+        for check in cell.checks:
             if check.inputs_sha256 and check.outputs_sha256:
-                seen.setdefault((check.name, check.inputs_sha256), {}).setdefault(check.outputs_sha256, []).append(
-                    cell.id
-                )
+                by_output = seen.setdefault((check.name, check.inputs_sha256), {})
+                by_output.setdefault(check.outputs_sha256, []).append(cell.id)
     drifts = []
     for (name, _), by_output in seen.items():
         outputs = sorted(by_output, key=lambda output: -len(by_output[output]))

@@ -31,12 +31,9 @@ class Entry(Frozen):
 def read_history(folder: Path) -> list[Entry]:
     path = folder / HISTORY
     lines = decode_text(path.read_bytes()).splitlines() if path.exists() else []
+    numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     try:
-        return [
-            parse_json_document(Entry, line.encode(), f"{path}:{number}")
-            for number, line in enumerate(lines, 1)
-            if line.strip()
-        ]
+        return [parse_json_document(Entry, line.encode(), f"{path}:{number}") for number, line in numbered]
     except FormatError as error:
         raise FormatError(error.message, error.fix or "mend or remove that line") from None
 

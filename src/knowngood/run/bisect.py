@@ -83,9 +83,12 @@ def _require(result: CellResult, value: str, expected: Collection[Verdict], word
     if result.verdict in expected:
         return
     message = f"{value} is not {word}: its verdict is {result.verdict}"
-    if detail := result.findings[0].message if result.findings else result.rule_detail:
+    detail = result.findings[0].message if result.findings else result.rule_detail
+    if detail:
         message += f" ({detail})"
-    raise UnavailableError(message) if result.verdict is Verdict.ERROR else UsageError(message)
+    if result.verdict is Verdict.ERROR:
+        raise UnavailableError(message)
+    raise UsageError(message)
 
 
 def _search(values: Sequence[str], test: Callable[[str], CellResult]) -> Bisection:

@@ -61,7 +61,7 @@ def _run_on_worker(version: str, plan: Plan, options: Options, source: bytes, bu
         if build:
             _unpack(build, store.folder)
         planned = replace(planned, snapshot=replace(planned.snapshot, root=root))
-        result = LocalWorker(session, store).run(Pending(planned, store.record(planned.cell.id) if build else None))
+        result = LocalWorker(session, store).run(Pending(planned, store.record(planned.cell.id)))
         return result.model_dump_json(), _packed(store.folder, _cell_files(result.id))
 
 

@@ -26,9 +26,7 @@ def for_sharing(cells: Sequence[Pending]) -> list[Pending]:
     groups: dict[tuple[str, ...], list[Pending]] = {}
     for cell in by_layers(cells):
         groups.setdefault(_toolchain(cell), []).append(cell)
-    ranked = [
-        ((place - number) % len(group), number, cell)
-        for number, group in enumerate(groups.values())
-        for place, cell in enumerate(group)
-    ]
+    ranked = []
+    for number, group in enumerate(groups.values()):
+        ranked += [((place - number) % len(group), number, cell) for place, cell in enumerate(group)]
     return [cell for *_, cell in sorted(ranked, key=lambda entry: entry[:2])]

@@ -39,13 +39,13 @@ def fetch_commit(repository: Repository, commit: str) -> Path:
 def pin_release(wanted: str, kind: str) -> Package:
     requirement = Requirement(wanted)
     files = [file for file in index.list_files(requirement.name) if not file.yanked]
-    fitting = [file for file in files if (bool(file.pythons) if kind == "wheel" else not file.is_wheel)]
+    wheels, sdists = [file for file in files if file.pythons], [file for file in files if not file.is_wheel]
+    fitting = wheels if kind == "wheel" else sdists
     versions = set(requirement.specifier.filter({file.version for file in fitting}))
     if not versions:
         known = ", ".join(list(dict.fromkeys(str(file.version) for file in fitting))[-8:])
-        raise UsageError(
-            f"the index has no {kind} of {wanted}", f"it has {known}" if known else "check the name and `kind`"
-        )
+        fix = f"it has {known}" if known else "check the name and `kind`"
+        raise UsageError(f"the index has no {kind} of {wanted}", fix)
     file = next(file for file in fitting if file.version == max(versions))
     return Package(
         name=requirement.name, version=str(file.version), file=file.filename, sha256=file.hash(), size=file.size

@@ -63,16 +63,15 @@ def _find_jit(survey: Survey, snapshot: Snapshot, files: list[str]) -> None:
             return
 
 
+def _is_linked_by(target: str, recipe: str) -> bool:
+    return not target.endswith(".o") and bool(re.search(rf"-o *(\$@|{re.escape(target)})", recipe))
+
+
 def _read_makefile(survey: Survey, makefile: str) -> None:
     for name, value in re.findall(r"(?m)^(\w+) *[:?]?= *(.*)", makefile)[::-1]:
         makefile = makefile.replace(f"$({name})", value)
     rules = re.findall(r"(?m)^([\w./+-][\w./+ -]*):(?!=)(.*)((?:\n\t.*)*)", makefile)
-    links = [
-        target
-        for targets, _, recipe in rules
-        for target in targets.split()
-        if re.search(rf"-o *(\$@|{re.escape(target)})", recipe) and not target.endswith(".o")
-    ]
+    links = [target for targets, _, recipe in rules for target in targets.split() if _is_linked_by(target, recipe)]
     outputs = re.findall(r"-o +([\w./+-]+)(?<!\.o)(?:\s|$)", makefile)
     survey.kind, survey.artifacts = "make", links or list(dict.fromkeys(outputs))
     survey.command = f"make {' '.join(links)}".strip()
