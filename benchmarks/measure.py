@@ -15,6 +15,7 @@ import yaml
 from knowngood.config.load import load_project
 from knowngood.layers.provision import Provisioner
 from knowngood.layers.spec import Role
+from knowngood.plan.lock import Asking
 from knowngood.plan.planner import Plan, Planner
 from knowngood.progress import Progress
 
@@ -51,7 +52,7 @@ def example_project(folder: Path, matrix: dict[str, object]) -> Plan:
     shutil.copy(ROOT / "matrix.lock", folder)
     config = {"source": "source", "torch_index": "none", "cutlass_repository": "none", "matrix": matrix}
     (folder / "matrix.yaml").write_text(yaml.safe_dump(config))
-    planner = Planner(load_project(folder / "matrix.yaml"), False, [], Progress())
+    planner = Planner(load_project(folder / "matrix.yaml"), Asking.IF_UNLOCKED, [], Progress())
     plan = planner.plan(*planner.select([]))
     planner.lock.save(whole_matrix=True)
     return plan

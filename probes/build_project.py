@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import traceback
@@ -68,17 +69,20 @@ def _build(job: BuildJob) -> None:
         raise SystemExit(subprocess.call(["bash", "-ec", str(recipe.command)]))
 
 
-def _succeeds(job: BuildJob) -> bool:
+def _status_of_building(job: BuildJob) -> int:
     try:
         _build(job)
     except SystemExit as ending:
-        if isinstance(ending.code, str):
-            print(ending.code, file=sys.stderr)
-        return not ending.code
+        if not ending.code:
+            return 0
+        if isinstance(ending.code, int):
+            return 128 - ending.code if ending.code < 0 else ending.code % 256 or 1  # a signal, as a shell gives it
+        print(ending.code, file=sys.stderr)
+        return 1
     except Exception:
         traceback.print_exc()
-        return False
-    return True
+        return 1
+    return 0
 
 
 def _banner(tool: str, *arguments: str) -> str:
@@ -93,8 +97,8 @@ def _observe_tools(job: BuildJob) -> BuildReport:
         python="{}.{}.{}".format(*sys.version_info),
         glibc=(os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2],
     )
-    recorder = [job.cc, "-shared", "-fPIC", "-O1", os.path.join(HERE, "launches.c"), "-ldl", "-pthread"]
-    subprocess.run([*recorder, "-o", job.recorder], check=True)
+    sources = [os.path.join(HERE, name) for name in ("launches.c", "start_only.c")]
+    subprocess.run([job.cc, "-shared", "-fPIC", "-O1", *sources, "-ldl", "-pthread", "-o", job.recorder], check=True)
     if not job.has_torch:
         return report
     torch = import_torch()
@@ -106,9 +110,12 @@ def _supervise(job: BuildJob, report: BuildReport) -> BuildReport:
     child = os.fork()
     if child == 0:
         sys.argv[:] = ["setup.py"]
-        exit_at_once(0 if _succeeds(job) else 1)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that it shows as a signal, and not as an exception
+        exit_at_once(_status_of_building(job))
     status = os.waitpid(child, 0)[1]
-    return report._replace(succeeded=status == 0, signal=os.WTERMSIG(status) if os.WIFSIGNALED(status) else None)
+    if os.WIFSIGNALED(status):
+        return report._replace(signal=os.WTERMSIG(status))
+    return report._replace(succeeded=status == 0, status=os.WEXITSTATUS(status))
 
 
 def main() -> None:

@@ -91,6 +91,7 @@ def _observe(cell: BundledCell, folder: str) -> KernelReport:
         site=at(cell.load.site),
         last_folders=[*map(at, cell.load.last_folders), *toolkit_folders],
         cxx_runtime=at("runtime/libstdc++.so.6"),
+        start_only=at("launches.so"),
     )
     loaded = _probe("load_artifacts.py", load_job, LoadReport, folder)
     if not loaded or loaded.broken_tools:
@@ -128,7 +129,9 @@ def _summary(report: KernelReport) -> str:
     for load in report.loads:
         if load.error:
             return f"{load.path} does not load here: {load.error.text}"
-    return report.obstacle or ("no test ran" if report.gpu else "no GPU")
+    if reason := report.obstacle or report.driver_error:
+        return reason
+    return "no test ran" if report.gpu else "no GPU"
 
 
 def main() -> None:

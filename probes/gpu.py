@@ -5,10 +5,12 @@ from __future__ import annotations
 import ctypes
 import json
 import re
+import sys
 
 from messages import Device, encode
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_STUB_LIBRARY, _NO_DEVICE = 34, 100
 
 
 def _driver_version() -> str:
@@ -44,6 +46,24 @@ def describe() -> Device | None:
     )
 
 
+def opening_error() -> str | None:
+    """The driver's own word on why it gives this process no context. A machine without a GPU gives none."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+        device, context, name = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_char_p()
+        status = driver.cuInit(0)
+        if status in (_STUB_LIBRARY, _NO_DEVICE):
+            return None
+        status = status or driver.cuDeviceGet(ctypes.byref(device), 0)
+        status = status or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+        if not status:
+            return None
+        driver.cuGetErrorString(status, ctypes.byref(name))
+    except (OSError, AttributeError):
+        return None
+    return f"CUDA error {status}: {(name.value or b'unknown').decode()}"
+
+
 def synchronize() -> None:
     """Wait for the current context, if there is one, and raise the error that a kernel left in it."""
     try:
@@ -56,4 +76,4 @@ def synchronize() -> None:
 
 
 if __name__ == "__main__":
-    print(json.dumps(encode(describe())))
+    print(json.dumps(opening_error() if sys.argv[1:] == ["--open"] else encode(describe())))

@@ -21,7 +21,8 @@ from jobs import exit_at_once, import_torch, read_job, read_message, signal_name
 from messages import Failure, Load, Loadable, LoadJob, LoadReport
 
 _NOT_FOUND = re.compile(r"([\w.+-]+\.so[\w.]*)(?:: cannot open shared object file| => not found)")
-_LOADER_PROBLEM = re.compile("not found|undefined symbol|error while")
+_LOADER_PROBLEM = re.compile(r"=> not found|' not found|undefined symbol: |error while loading|not defined in file")
+_START_ONLY = "libknowngood-start-only.so"
 _CXX_RUNTIME = "libstdc++.so.6"
 _DRIVER_STUBS = {"libcuda.so.1": "libcuda.so", "libnvidia-ml.so.1": "libnvidia-ml.so"}
 
@@ -36,7 +37,11 @@ def _failure(error: BaseException) -> Failure:
     """For the exception that is being handled, whose traceback goes to the log."""
     traceback.print_exc()
     text = "".join(traceback.format_exception_only(type(error), error)).strip()
-    return Failure(text, missing_module=error.name if isinstance(error, ModuleNotFoundError) else None)
+    if not isinstance(error, ModuleNotFoundError) or not error.name:
+        return Failure(text)
+    # A namespace such as `nvidia` has no file, and any package can add to it.
+    parent = sys.modules.get(error.name.rpartition(".")[0])
+    return Failure(text, missing_module=error.name, in_installed_package=bool(getattr(parent, "__file__", None)))
 
 
 def _in_child(action: Callable[[Load], Load], blank: Load, timeout: int) -> Load:
@@ -108,18 +113,36 @@ def _load(target: Loadable, job: LoadJob, first_import: str | None, load: Load) 
     return load
 
 
-def _trace_executable(job: LoadJob, runtime: dict[str, str], load: Load) -> Load:
-    """Bind every symbol, as `ldd -r` does, without running the program."""
+def _run_program(argv: list[str], env: dict[str, str], timeout: int) -> tuple[int, str]:
+    done = subprocess.run(
+        argv, env={**os.environ, **env}, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+        preexec_fn=lambda: signal.alarm(timeout), text=True, errors="replace",
+    )  # fmt: skip
+    print(done.stdout)
+    return done.returncode, done.stdout
+
+
+def _start_program(job: LoadJob, runtime: dict[str, str], load: Load) -> Failure | None:
+    """Bind every symbol, as `ldd -r` does. Then really start it, and end it where its `main` would begin."""
+    path = os.path.join(job.site, load.path)
+    os.chmod(path, 0o755)  # a wheel's scripts get this only from the installer
     with tempfile.TemporaryDirectory() as folder:
-        for soname, library in {**runtime, **load.supplied}.items():
+        # LD_PRELOAD can't hold a path with a space, so that library is found by its name too.
+        for soname, library in {**runtime, **load.supplied, _START_ONLY: job.start_only}.items():
             os.symlink(library, os.path.join(folder, soname))
-        env = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1", "LD_LIBRARY_PATH": folder}
-        argv = [job.loader, os.path.join(job.site, load.path)]
-        done = subprocess.run(argv, env=env, capture_output=True, text=True, errors="replace")
-    output = done.stdout + done.stderr
-    print(output)
-    problems = [line.strip() for line in output.splitlines() if _LOADER_PROBLEM.search(line)]
-    return load._replace(error=Failure("\n".join(problems))) if problems else load
+        env = {"LD_BIND_NOW": "1", "LD_LIBRARY_PATH": folder}
+        tracing = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_WARN": "1"}
+        traced = _run_program([job.loader, path], {**env, **tracing}, job.timeout)[1]
+        if problems := [line.strip() for line in traced.splitlines() if _LOADER_PROBLEM.search(line)]:
+            return Failure("\n".join(problems))
+        starting = {"LD_PRELOAD": _START_ONLY, "ASAN_OPTIONS": "verify_asan_link_order=0"}
+        try:
+            status, output = _run_program([path], {**env, **starting}, job.timeout)
+        except OSError as error:
+            return Failure(f"{load.path}: {error.strerror}", lacks_its_loader=isinstance(error, FileNotFoundError))
+    if status < 0:
+        return Failure(f"{output[-2000:]}the process died of {signal_name(-status)} before `main`", -status)
+    return Failure(f"{output[-2000:]}the process exited with status {status} before `main`") if status else None
 
 
 def _searched_last(soname: str, job: LoadJob) -> str | None:
@@ -140,7 +163,7 @@ def _observe(target: Loadable, job: LoadJob, runtime: dict[str, str]) -> Load:
     def attempt(first_import: str | None = None) -> Load:
         blank = Load(target.path, target.kind, supplied=dict(supplied))
         if target.kind == "executable":
-            return _trace_executable(job, runtime, blank)
+            return blank._replace(error=_start_program(job, runtime, blank))
         return _in_child(functools.partial(_load, target, job, first_import), blank, job.timeout)
 
     print(f"--- loading {target.path}")

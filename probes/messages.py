@@ -74,6 +74,7 @@ class BuildReport(NamedTuple):
     torch: Optional[str] = None
     torch_cuda: Optional[str] = None
     succeeded: bool = False
+    status: int = 0
     signal: Optional[int] = None
 
 
@@ -95,7 +96,8 @@ class CompilationRecord(NamedTuple):
     project_files: Sequence[str]
     status: int
     shared: bool
-    killed: bool
+    errors: str  # what it printed, if it failed
+    was_repeated: bool  # after it had been killed
     cpu_seconds: float
     workarounds: Sequence[str]
     cutlass_roots: Sequence[str]
@@ -119,12 +121,15 @@ class LoadJob(NamedTuple):
     timeout: int
     last_folders: Sequence[str]
     cxx_runtime: Optional[str] = None
+    start_only: str = ""  # the library that ends a program before its `main`
 
 
 class Failure(NamedTuple):
     text: str
     signal: Optional[int] = None
     missing_module: Optional[str] = None
+    in_installed_package: bool = False  # the package that would hold that module is there
+    lacks_its_loader: bool = False
 
 
 class Load(NamedTuple):
@@ -198,9 +203,11 @@ class ObservedCheck(NamedTuple):
     launched: int = 0  # distinct kernels of this build
     blind: bool = False  # no CUPTI worked, so a launch could not be seen
     sanitizer: Mapping[str, str] = {}
+    driver_error: Optional[str] = None  # from opening the GPU anew, after the test had failed
     # pytest
     counts: Mapping[str, int] = {}
-    first_failure: Optional[str] = None
+    failures: Sequence[str] = ()
+    first_failure: Optional[str] = None  # the first release's bundles give only this one
     # run
     absent: Sequence[str] = ()
     forbidden: Sequence[str] = ()
@@ -222,6 +229,7 @@ class ObservedCheck(NamedTuple):
 class KernelReport(NamedTuple):
     gpu: Optional[Device] = None
     device: str = "cuda"
+    driver_error: Optional[str] = None
     lacks_pytest: bool = False
     torch_error: Optional[str] = None  # from one addition on the GPU
     loads: Sequence[Load] = ()  # a bundle loads the artifacts again first

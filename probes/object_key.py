@@ -2,6 +2,8 @@
 
 The key is the tools' identity, the commands that would run, and the output of every preprocessor
 pass among them. For nvcc that is the host pass and each device pass: `nvcc -E` shows only one.
+The files that those passes read count as they are too: a comment, a macro's name or an indentation
+can decide whether a warning, and so an error, is given.
 """
 
 from __future__ import annotations
@@ -39,13 +41,23 @@ class Inputs:
 
     @property
     def key(self) -> str:
-        return self._digest.hexdigest()
+        digest = self._digest.copy()
+        for content in sorted(map(self._digest_of_file, filter(os.path.isfile, self.headers))):
+            digest.update(content)
+        return digest.hexdigest()
 
-    def add(self, content: bytes) -> None:
+    def _digest_of_file(self, path: str) -> bytes:
+        with open(path, "rb") as stream:
+            return self._digest_of(os.fsencode(path) + stream.read())
+
+    def _digest_of(self, content: bytes) -> bytes:
         # On the host each cell has folders of its own, whose names change no object's behaviour.
         for path, name in self._aliases:
             content = content.replace(path, name)
-        self._digest.update(hashlib.sha256(content).digest())
+        return hashlib.sha256(content).digest()
+
+    def add(self, content: bytes) -> None:
+        self._digest.update(self._digest_of(content))
 
     def add_command(self, words: list[str]) -> None:
         words = compiler_args.without_preprocessor_flags(words)

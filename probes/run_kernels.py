@@ -14,13 +14,15 @@ import signal
 import subprocess
 import sys
 import tempfile
-from typing import Iterator
+from typing import Any, Iterator
 from xml.etree import ElementTree
 
 from jobs import read_job, read_message, signal_name, write_message, write_report
 from messages import CompareJob, Device, KernelJob, KernelReport, ObservedCheck, decode
 
 HERE = os.path.dirname(os.path.abspath(__file__))
+_MOST_FAILURES = 200
+_SECONDS_TO_OPEN = 120
 _TAIL_BYTES = 16 << 10
 _SANITIZER_OPTIONS = "--error-exitcode 86 --target-processes all --report-api-errors no --print-limit 3"
 _SANITIZER_FAULT = re.compile(r"Invalid |Misaligned|Out-of-range|Stack over")
@@ -100,10 +102,15 @@ class Runner:
         launched = len(names.intersection(self.job.kernels))
         return check._replace(name=name, kind=kind, launched=launched, blind="#blind" in names)
 
+    def _followed_up(self, check: ObservedCheck, argv: list[str]) -> ObservedCheck:
+        """After a failure the driver is asked whether the GPU still works; after a pass, the sanitizer runs."""
+        has_failed = check.status != 0 or check.error or check.wrong or check.absent or check.forbidden
+        if (has_failed or not check.launched) and self.job.device == "cuda":
+            check = check._replace(driver_error=_driver_error())
+        return self._sanitized(check, argv) if self.tests.sanitizer and not has_failed else check
+
     def _sanitized(self, check: ObservedCheck, argv: list[str]) -> ObservedCheck:
         """A second run, since the sanitizer and the launch recorder can't share a process."""
-        if not self.tests.sanitizer or check.status != 0:
-            return check
         sanitizer = shutil.which("compute-sanitizer")
         if not sanitizer:
             return check._replace(sanitizer={"problem": "compute-sanitizer is not on PATH"})
@@ -127,14 +134,15 @@ class Runner:
         check = self._watched("pytest", "pytest", argv)
         counts = {"passed": 0, "failed": 0, "skipped": 0}
         failures = []
-        for case in ElementTree.parse(junit).iter("testcase") if os.path.exists(junit) else ():
+        cases = ElementTree.parse(junit).iter("testcase") if os.path.exists(junit) else ()
+        for case in cases:
             failure = next((child for child in case if child.tag in ("failure", "error")), None)
             if failure is not None:
                 counts["failed"] += 1
-                failures.append(f"{case.get('name')}: {failure.get('message', '')[:400]}")
+                failures.append(f"{case.get('name')}: {_reason(failure)[:400]}")
             else:
                 counts["passed" if case.find("skipped") is None else "skipped"] += 1
-        return self._sanitized(check._replace(counts=counts, first_failure=next(iter(failures), None)), argv)
+        return self._followed_up(check._replace(counts=counts, failures=failures[:_MOST_FAILURES]), argv)
 
     def command(self, script: str) -> ObservedCheck:
         argv = ["bash", "-ec", script]
@@ -145,7 +153,7 @@ class Runner:
 
         absent = [pattern for pattern in self.tests.expect if not was_printed(pattern)]
         forbidden = [pattern for pattern in self.tests.forbid if was_printed(pattern)]
-        return self._sanitized(check._replace(absent=absent, forbidden=forbidden), argv)
+        return self._followed_up(check._replace(absent=absent, forbidden=forbidden), argv)
 
     def _compare_one(self, path: str, name: str | None) -> ObservedCheck:
         job, report = os.path.join(self.scratch, "compare-job.json"), os.path.join(self.scratch, "compare.json")
@@ -161,7 +169,7 @@ class Runner:
             launched=outside.launched,
             blind=outside.blind,
         )
-        return self._sanitized(check, argv) if check.finished else check
+        return check if check.listed else self._followed_up(check, argv)
 
     def compare(self, path: str) -> list[ObservedCheck]:
         listing = self._compare_one(path, None)
@@ -178,11 +186,28 @@ class Runner:
         return checks
 
 
+def _reason(failure: ElementTree.Element) -> str:
+    message = failure.get("message", "")
+    if message == "collection failure":  # then only the traceback's last line says why
+        return (failure.text or message).strip().rpartition("\n")[2].lstrip("E").strip()
+    return message
+
+
+def _ask_driver(*arguments: str) -> Any:
+    """In a child, since a broken driver can crash or hang whatever loads it."""
+    argv = [sys.executable, os.path.join(HERE, "gpu.py"), *arguments]
+    with contextlib.suppress(subprocess.SubprocessError):
+        return json.loads(subprocess.check_output(argv, timeout=_SECONDS_TO_OPEN))
+    return None
+
+
 def _find_gpu() -> Device | None:
-    """In a child, since a broken driver can crash whatever loads it."""
-    done = subprocess.run([sys.executable, os.path.join(HERE, "gpu.py")], stdout=subprocess.PIPE, text=True)
-    described = json.loads(done.stdout) if done.returncode == 0 else None
+    described = _ask_driver()
     return decode(Device, described) if described else None
+
+
+def _driver_error() -> str | None:
+    return str(_ask_driver("--open") or "") or None
 
 
 def _has_code_for(gpu: Device, job: KernelJob) -> bool:
@@ -202,6 +227,8 @@ def observe(job: KernelJob) -> KernelReport:
     """Stops at the first thing without which no test can start."""
     report = KernelReport(gpu=_find_gpu(), device=job.device)
     if job.device == "cuda":
+        if error := _driver_error():
+            return report._replace(driver_error=error)
         if not report.gpu or not _has_code_for(report.gpu, job):
             return report
         if job.tests.pytest is not None and not importlib.util.find_spec("pytest"):

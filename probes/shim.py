@@ -12,6 +12,7 @@ import os
 import re
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -22,9 +23,13 @@ import slots
 from jobs import read_message, write_message
 from messages import CompilationRecord, ShimSettings
 
+# Only decides whether to try again. Each begins a line of the driver's own, where no quoted source can stand.
 _KILLED = re.compile(
-    rb"Killed signal|died due to signal 9|: Killed|^Killed|[Oo]ut of memory|Cannot allocate memory", re.M
+    rb"^(Killed$|\S+ ?[a-z ]*: .{0,30}(Killed signal|died due to signal 9|command: Killed|out of memory allocating)"
+    rb"|virtual memory exhausted|LLVM ERROR: out of memory)",
+    re.MULTILINE,
 )
+_KEPT_ERRORS = 256 << 10
 _ONLY_ASKS = {"-E", "-M", "-MM", "--dryrun", "-dryrun", "--preprocess", "-###", "-fsyntax-only"}
 _LIBRARY_MARKERS = {"cutlass": ("cutlass/cutlass.h", "cute/config.hpp"), "torch": ("c10/macros/Macros.h",)}
 _LIBRARY_FOLDERS = {"cutlass": r"/(?=(?:cutlass|cute)/)", "torch": r"/(?=(?:c10|ATen|torch)/)"}
@@ -50,7 +55,8 @@ class Compilation:
         self.arguments = arguments
         self.sources, self.outputs = compiler_args.sources_in(arguments), compiler_args.outputs_of(arguments)
         self.inputs = object_key.Inputs(settings.identities[tool], settings.aliases)
-        self.shared = self.killed = False
+        self.shared = self.was_repeated = False
+        self.errors = b""
         self.cpu_seconds = 0.0
 
     def run(self) -> int:
@@ -67,13 +73,13 @@ class Compilation:
         done = subprocess.run([self.program, *self.arguments], stderr=subprocess.PIPE)
         self.cpu_seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
         self.errors = done.stderr
-        self.killed = done.returncode in (-9, 137) or bool(done.returncode and _KILLED.search(done.stderr))
         return done.returncode if done.returncode >= 0 else 128 - done.returncode
 
     def _compile(self) -> int:
         with slots.one_slot(self.settings.slots):
             status = self._attempt()
-        if self.killed:
+        if status == 128 + signal.SIGKILL or (status and _KILLED.search(self.errors)):
+            self.was_repeated = True
             print(f"knowngood: making {self.outputs[0]} again, with no other compiler running", file=sys.stderr)
             with slots.all_slots(self.settings.slots):
                 status = self._attempt()
@@ -109,7 +115,8 @@ class Compilation:
 
     def record(self, status: int) -> None:
         name = os.path.join(self.settings.records, f"{time.time_ns()}-{os.getpid()}")
-        for number, output in enumerate(filter(os.path.isfile, self.outputs if status == 0 else [])):
+        made = [output for output in self.outputs if status == 0 and os.path.isfile(output)]
+        for number, output in enumerate(made):
             try:  # build systems delete their objects
                 os.link(output, f"{name}.{number}.o")
             except OSError:
@@ -122,7 +129,8 @@ class Compilation:
             project_files=sorted({path[len(project) :] for path in files if path.startswith(project)}),
             status=status,
             shared=self.shared,
-            killed=self.killed,
+            errors=self.errors[:_KEPT_ERRORS].decode(errors="replace") if status else "",
+            was_repeated=self.was_repeated,
             cpu_seconds=self.cpu_seconds,
             workarounds=self.workarounds,
             cutlass_roots=_include_roots(self.inputs.headers, "cutlass"),

@@ -218,12 +218,12 @@ class Cause(StrEnum):
         "file's architectures",
     )
     UNSUPPORTED_PTX = (
-        "unsupported-ptx", _KERNEL, "combination",
+        "unsupported-ptx", _ERROR, "machine",
         "The driver is too old to compile the PTX",
         "update the driver, or rebuild with this GPU's own architecture in TORCH_CUDA_ARCH_LIST",
     )
     DRIVER_TOO_OLD = (
-        "driver-too-old", _KERNEL, "machine",
+        "driver-too-old", _ERROR, "machine",
         "The driver is too old for the CUDA runtime",
         "update the driver (CUDA 11 needs 450, CUDA 12 needs 525, CUDA 13 needs 580), or install builds for an "
         "older CUDA",
@@ -262,7 +262,7 @@ class Cause(StrEnum):
     # The machine
     OUT_OF_MEMORY = (
         "out-of-memory", _ERROR, "machine",
-        "A process was killed, or the GPU was full",
+        "A process was killed, or memory was full",
         "use fewer --jobs, or give the machine or the container engine more memory",
     )
     TIMEOUT = (
@@ -272,7 +272,7 @@ class Cause(StrEnum):
     )
     UNAVAILABLE = (
         "unavailable", _ERROR, "machine",
-        "A component, the container engine or disk space could not be had",
+        "A download, the engine, the disk or the GPU failed, or a signal from outside ended a tool",
         "run again",
     )
 

@@ -43,6 +43,10 @@ class UnavailableError(KnowngoodError):
     exit_status = EXIT_ERROR
 
 
+class NotLockedError(UnavailableError):
+    """The lock has no answer, and no index may be asked."""
+
+
 class StoppedError(KnowngoodError):
     """The run was interrupted, so work that was under way has no result."""
 

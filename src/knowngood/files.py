@@ -8,16 +8,18 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from knowngood import process
 from knowngood.errors import FormatError
 from knowngood.messages import Message, decode, encode
 from knowngood.model import FORMAT
 
+_SAMPLE_BYTES = 512 << 10
 Document = TypeVar("Document", bound=BaseModel)
 
 
@@ -53,12 +55,16 @@ def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[bool
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as handle:
-        try:
-            fcntl.flock(handle, mode if wait else mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            held = False
-        else:
-            held = True
+
+        def acquire() -> bool:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(handle, mode | fcntl.LOCK_NB)
+                return True
+            return False
+
+        # Polled, since a thread that sleeps in flock can't be told that the run has ended.
+        while not (held := acquire()) and wait:
+            process.pause()
         yield held
 
 
@@ -102,6 +108,20 @@ def walk_files(root: Path) -> Iterator[Path]:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def sampled_digest(root: Path, parts: Iterable[str]) -> str:
+    """Of the files at and under these paths. Large ones count by their size and their two ends, to keep this fast."""
+    digest = hashlib.sha256()
+    for part in parts:
+        start = Path(os.path.realpath(root / part))
+        for path in [start] if start.is_file() else walk_files(start):
+            with contextlib.suppress(OSError), path.open("rb") as stream:
+                size = path.stat().st_size
+                digest.update(os.fsencode(f"{part} {path.relative_to(start)} {size}") + stream.read(_SAMPLE_BYTES))
+                stream.seek(max(size - _SAMPLE_BYTES, stream.tell()))
+                digest.update(stream.read())
+    return digest.hexdigest()
 
 
 def digest_of(*parts: object) -> str:

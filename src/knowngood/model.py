@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from knowngood.causes import Blame, Cause
+from knowngood.redaction import Secrets
 from knowngood.verdicts import Verdict
 from knowngood.versions import TorchVersion
 
@@ -30,6 +31,7 @@ AXES = {
 }
 SYSTEM = "system"
 PINNED = "pinned"
+ONLY_FOR = "holds kernels only for"  # in the note on a binary that lacks the cell's architecture
 
 
 class Frozen(BaseModel):
@@ -96,6 +98,14 @@ class Source(Frozen):
     fingerprint: str = ""
 
 
+class Inputs(Frozen):
+    """All that a cell's result depends on, beside its axes. Two results are of the same thing if these are equal."""
+
+    source: str  # its fingerprint
+    settings: str  # a digest of `build` and `test`
+    components: dict[str, str]  # each layer's content, and the architecture
+
+
 class Gpu(Frozen):
     name: str
     capability: str
@@ -158,9 +168,10 @@ class CellResult(Cell):
     seconds: float | None = None
     log: str | None = None  # relative to the results file
     log_excerpt: str | None = None
-    fingerprint: str | None = None
+    inputs: Inputs | None = None  # the first release wrote none
+    fingerprint: str | None = None  # of the inputs, and of the knowngood that judged them
     reused: bool = False
-    stale: bool = False  # tested on another source than the latest run's
+    stale: bool = False  # tested on other inputs than the project has now
     last_known: "CellResult | None" = None  # on an `error`: the result that it would have erased
 
     @property
@@ -184,6 +195,9 @@ class CellResult(Cell):
 
         fields = self.model_dump()
         return self.model_validate(fields | {name: visit(fields[name]) for name in _FROM_TOOLS})
+
+    def without(self, secrets: Secrets) -> Self:
+        return self.rewritten(secrets.hide).but(build_settings=secrets.hide_variables(self.build_settings))
 
 
 class BuildRecord(Frozen):
@@ -224,6 +238,7 @@ class Results(Frozen):
     format: int = FORMAT
     project: str = ""
     profile: str | None = None
+    config: str | None = None  # its file's name
     cells: list[CellResult]
     never_tested: list[Cell] = []
     drift: list[Drift] = []

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from knowngood.errors import StoppedError
 POLL_SECONDS = 0.1
 _children: set[subprocess.Popen[bytes]] = set()
 stopping = threading.Event()
+_this_thread = threading.local()
 
 
 def _kill_group(child: subprocess.Popen[bytes]) -> None:
@@ -29,8 +31,24 @@ def stop_all() -> None:
 
 
 def raise_if_stopping() -> None:
-    if stopping.is_set():
+    if stopping.is_set() and not getattr(_this_thread, "is_finishing", False):
         raise StoppedError("interrupted")
+
+
+def pause() -> None:
+    """Between two tries of something that we wait for."""
+    raise_if_stopping()
+    time.sleep(POLL_SECONDS / 5)
+
+
+@contextlib.contextmanager
+def finishing() -> Iterator[None]:
+    """For work that an interrupted run still does, such as saving its results."""
+    _this_thread.is_finishing = True
+    try:
+        yield
+    finally:
+        _this_thread.is_finishing = False
 
 
 @contextlib.contextmanager
@@ -81,8 +99,8 @@ def run_into_log(
         log.open("ab") as output,
         _child_process(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child,
     ):
-        while not must_end():
+        while not (stopping.is_set() or must_end()):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 status = child.wait(POLL_SECONDS)
                 return 128 - status if status < 0 else status
-        return None
+    return None

@@ -16,3 +16,4 @@ class Verdict(StrEnum):
 
 GOOD = frozenset({Verdict.VERIFIED, Verdict.LOADS})
 FAILED = frozenset({Verdict.BUILD_FAILED, Verdict.UNRESOLVED, Verdict.IMPORT_FAILED, Verdict.KERNEL_FAILED})
+BUILT = GOOD | FAILED  # the only ones that say something about the extension

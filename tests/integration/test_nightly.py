@@ -36,7 +36,7 @@ def test_two_runs_with_a_breaking_edit_name_the_regression_and_its_cause(project
 
     (tmp_path / "slow").touch()
     project.edit("matrix.yaml", "timeout: 100", "timeout: 1")
-    assert night("--no-cache")[0] == []  # errors are no regression
+    assert night("--no-cache", status=3)[0] == []  # errors are no regression, and no pass either
     (tmp_path / "slow").unlink()
     project.edit("matrix.yaml", "timeout: 1", "timeout: 100").write({"k.cu": KERNEL})
     assert night()[0] == [("2", "fixed", None, ["source"])]  # and they erased nothing

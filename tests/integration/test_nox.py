@@ -4,7 +4,7 @@ import sys
 import pytest
 from support.project import ROOT
 
-from knowngood.report.starter import NOXFILE
+from knowngood.own_files import NOXFILE
 
 
 def nox(folder, *arguments):

@@ -23,8 +23,8 @@ def test_the_next_run_judges_every_cell_again_and_keeps_what_a_gpu_showed(upgrad
     _, results = upgraded
     then = json.loads((RELEASE_1 / "project/reports/results.json").read_text())
     built = [cell for cell in results["cells"] if not cell["rule"]]
-    assert [cell["verdict"] for cell in built][:2] == ["verified", "verified"]
-    assert [cell["verdict"] for cell in built][3:] == [cell["verdict"] for cell in then["cells"]][3:5]
+    assert [cell["verdict"] for cell in built] == [cell["verdict"] for cell in then["cells"]][:5]
+    assert [cell["verdict"] for cell in built][:3] == ["verified", "verified", "kernel-failed"]
     assert not any(cell["reused"] or cell["stale"] for cell in built)
     assert {cell["platform"] for cell in built[3:]} == {"linux-x86_64"}
 

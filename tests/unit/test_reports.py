@@ -16,7 +16,7 @@ from knowngood.plan.subsets import pairwise
 from knowngood.report.pages import write_reports
 from knowngood.report.terminal import render_results
 from knowngood.results.blame import blame_axes
-from knowngood.results.lookup import gpu_capability
+from knowngood.results.gpus import gpu_capability
 from knowngood.results.store import as_json, read_results
 
 HOSTILE = "<script>alert(1)</script> | `x` [a](b) \x1b[2J ```\n# $(rm) ]]>"
@@ -35,7 +35,8 @@ def lookup(folder, *arguments, status=0):
 
 def test_many_red_cells_become_one_sentence():
     assert list(map(str, blame_axes(grid().cells))) == [
-        "fails whenever CUDA >= 13.0 and CUTLASS <= 3.5.1: cutlass-cuda-skew (all 24 such cells that were tested)"
+        "fails whenever CUDA is 13.0 or 13.2 and CUTLASS is 3.4.1 or 3.5.1: cutlass-cuda-skew "
+        "(all 24 such cells that were tested)"
     ]
 
 

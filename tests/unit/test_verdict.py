@@ -7,10 +7,8 @@ from knowngood.cell.verdict import Outcome, judge
 from knowngood.engines.docker import gpu_request
 from knowngood.fetch.git import addresses_to_try
 from knowngood.messages import Device, KernelReport, ObservedCheck
-from knowngood.model import STAGES, Artifact, CellResult, Finding, Results, Source
+from knowngood.model import STAGES, Artifact, CellResult, Finding, Source
 from knowngood.plan.planner import ExpectedFailure
-from knowngood.results.lookup import look_up
-from knowngood.results.store import with_cells
 from knowngood.run.expectations import exit_status, with_expectations
 from knowngood.verdicts import GOOD, Verdict
 
@@ -92,16 +90,6 @@ def test_what_a_gpu_run_proves(seen, verdict, cause):
     assert (kernels(**seen).verdict, kernels(**seen).cause) == (verdict, cause)
 
 
-@pytest.mark.parametrize("old", [kernels(), kernels(launched=0)])
-def test_a_run_without_a_gpu_undoes_no_gpu_result(old):
-    def after(new):
-        return with_cells(Results(cells=[old]), [new]).cells[0].verdict
-
-    assert after(LOADS) == old.verdict
-    assert after(LOADS.model_copy(update={"source": Source(fingerprint="b")})) == "loads"
-    assert after(LOADS.model_copy(update={"versions": {"cuda": "13.0.96"}})) == "loads"
-
-
 def test_podman_is_asked_for_its_gpu_by_cdi():
     assert gpu_request("{'Name': 'Podman Engine'}")["Driver"] == "cdi"
     assert gpu_request("{'Name': 'Engine'}")["Capabilities"] == [["gpu"]]
@@ -110,10 +98,3 @@ def test_podman_is_asked_for_its_gpu_by_cdi():
 def test_a_public_hosts_ssh_address_is_tried_as_https():
     assert addresses_to_try("git@github.com:NVIDIA/cutlass.git")[0] == "https://github.com/NVIDIA/cutlass.git"
     assert addresses_to_try("git@git.example.com:a/b.git") == ["git@git.example.com:a/b.git"]
-
-
-def test_an_error_erases_nothing():
-    errors = with_cells(with_cells(Results(cells=[kernels()]), [failed("timeout")]), [failed("timeout")])
-    assert (errors.cells[0].verdict, errors.cells[0].last_known.verdict) == ("error", "verified")
-    assert look_up(errors.cells, {"cuda": "13"}).matches[0].verdict == "verified"
-    assert with_cells(errors, [LOADS]).cells[0].verdict == "verified"

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
+from elftools.elf.enums import ENUM_E_MACHINE
 
 from knowngood.errors import BinaryError
 from knowngood.platforms import PLATFORM
@@ -204,6 +205,13 @@ def is_elf(path: Path) -> bool:
             return stream.read(4) == b"\x7fELF"
     except OSError:
         return False
+
+
+def is_for_this_processor(path: Path) -> bool:
+    """Whether it begins as an ELF file for our platform does, whole or not."""
+    with path.open("rb") as stream:
+        header = stream.read(20)
+    return header[:4] == b"\x7fELF" and int.from_bytes(header[18:], "little") == ENUM_E_MACHINE[PLATFORM.elf_machine]
 
 
 def read_elf(path: Path) -> Elf:

@@ -1,19 +1,23 @@
 """What a build installed: its binaries, and the device code that the build's own nvcc made."""
 
 import contextlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
 from knowngood.binary import fatbin
-from knowngood.binary.archs import gpus_that_run
-from knowngood.binary.elf import Elf, archive_members, is_elf
+from knowngood.binary.archs import Target, gpus_that_run
+from knowngood.binary.elf import Elf, archive_members, is_for_this_processor
 from knowngood.builds.shim import Compilation
 from knowngood.data import facts
 from knowngood.errors import BinaryError
 from knowngood.files import file_sha256, walk_files
 from knowngood.model import Artifact
 from knowngood.versions import CudaVersion
+
+_LIBRARY_NAME = re.compile(r"\.so(\.[\d.]+)?$")
+_LINKER_SCRIPT = re.compile(rb"/\* GNU ld script|INPUT|GROUP")
 
 
 def own_kernels(compilations: Iterable[Compilation]) -> set[str]:
@@ -27,15 +31,10 @@ def own_kernels(compilations: Iterable[Compilation]) -> set[str]:
 
 
 def find_artifacts(folder: Path, kernels: set[str], cuda: CudaVersion) -> list[Artifact]:
-    """One entry for each distinct binary: libfoo.so and libfoo.so.1 count once."""
-    artifacts: dict[str, Artifact] = {}
-    for path in filter(is_elf, walk_files(folder)):
-        try:
-            elf = Elf(path)
-        except BinaryError:
-            if ".so" in path.name:
-                raise
-            continue  # a cubin is an ELF file too
+    """One entry for each binary. libfoo.so and its copy libfoo.so.1 count once."""
+    artifacts: dict[tuple[object, ...], Artifact] = {}
+    for path in filter(_should_be_a_binary, walk_files(folder)):
+        elf = Elf(path)
         if elf.is_object:
             continue
         targets = fatbin.kernel_targets(elf, kernels or None)
@@ -45,10 +44,26 @@ def find_artifacts(folder: Path, kernels: set[str], cuda: CudaVersion) -> list[A
             kind=_kind(elf),
             archs=list(map(str, targets)),
             runs_on=gpus_that_run(targets),
-            least_driver=facts.least_driver(cuda.major) if targets else None,
+            least_driver=_least_driver(targets, cuda),
         )
-        artifacts.setdefault(artifact.sha256, artifact)
+        artifacts.setdefault((artifact.sha256, path.parent, path.name.partition(".so")[0]), artifact)
     return list(artifacts.values())
+
+
+def _should_be_a_binary(path: Path) -> bool:
+    """Those that are none then fail the build. Cubins, and programs for other processors, are a project's data."""
+    if not _LIBRARY_NAME.search(path.name):
+        return is_for_this_processor(path)
+    with path.open("rb") as stream:
+        return not _LINKER_SCRIPT.match(stream.read(64))
+
+
+def _least_driver(targets: Sequence[Target], cuda: CudaVersion) -> str | None:
+    if not targets:
+        return None
+    if all(target.is_ptx for target in targets):
+        return facts.driver_for_ptx(cuda)
+    return facts.least_driver(cuda.major)
 
 
 def _kind(elf: Elf) -> Literal["module", "library", "executable"]:
@@ -66,8 +81,11 @@ def module_name(artifact: Artifact, is_installed: bool) -> str:
 
 
 def top_level_packages(folder: Path, artifacts: Iterable[Artifact]) -> list[str]:
-    """A wheel's packages, without the test and example folders that some wheels carry."""
+    """A wheel's packages and single modules, without the tests and examples that some wheels carry."""
     holders = {artifact.path.partition("/")[0] for artifact in artifacts}
-    names = (path.parent.name for path in sorted(folder.glob("*/__init__.py")))
+    names = [path.parent.name for path in sorted(folder.glob("*/__init__.py"))]
+    names += [
+        path.stem for path in sorted(folder.glob("*.py")) if not path.stem.startswith(("setup", "conftest", "__"))
+    ]
     extras = ("test", "example", "benchmark", "doc", "script", "tool")
     return [name for name in names if name in holders or not name.startswith(extras)]

@@ -45,7 +45,7 @@ def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workaroun
 
 def _settings(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: Arch) -> ShimSettings:
     cc, cxx = workspace.compilers()
-    compiler, toolkit = workspace.specs["compiler"].name, workspace.specs["cuda"].name
+    compiler, toolkit = workspace.specs["compiler"].identity, workspace.specs["cuda"].identity
     return ShimSettings(
         programs={"nvcc": workspace.seen("cuda", "bin/nvcc"), "cc": cc, "cxx": cxx},
         identities={"nvcc": f"{toolkit} {compiler}", "cc": compiler, "cxx": compiler},

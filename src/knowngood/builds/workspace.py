@@ -14,6 +14,7 @@ from knowngood.layers.provision import python_executable
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.messages import Message
 from knowngood.platforms import PLATFORM
+from knowngood.redaction import Secrets
 from knowngood.resources import PROBES
 from knowngood.versions import CompilerVersion
 
@@ -30,9 +31,11 @@ class Workspace:
         folder: Path,
         specs: Mapping[Role, LayerSpec],
         paths: Mapping[Role, Path],
-        image: str | None = None,
+        image: str | None,
+        secrets: Secrets,
     ) -> None:
         self.engine, self.folder, self.specs, self.paths, self.image = engine, folder, specs, paths, image
+        self.secrets = secrets
         self._mounts: dict[str, Mount] = {
             "work": Mount(folder, WORK, writable=True),
             "cuda_home": Mount(folder / "cuda", CUDA_HOME),

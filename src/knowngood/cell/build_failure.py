@@ -1,41 +1,88 @@
-"""Why a build failed, from its log and from what it had compiled."""
+"""Why a build failed, from its log and from what each compiler said."""
 
 import os
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
-from knowngood.builds.workspace import Workspace
+from knowngood.builds.workspace import CUDA_HOME, LAYERS, Workspace
 from knowngood.causes import Cause
+from knowngood.cell import faults
 from knowngood.cell.evidence import gather_evidence
 from knowngood.cell.job import LOGS, CellJob, Observations
-from knowngood.cell.logs import log_lines
-from knowngood.diagnose import logs
+from knowngood.cell.logs import lines_of, log_lines
+from knowngood.diagnose import logs, rules
 from knowngood.diagnose.context import Context
+from knowngood.diagnose.statements import statements
+from knowngood.diagnose.text import shorten
 from knowngood.model import Finding
 from knowngood.sources.snapshot import Snapshot
 
+_IN_A_BUILD = Context(built_here=True, is_building=True)
 _MISSING_HEADER = re.compile(r"error: '?([\w./+-]+)(?:: No such file|' file not found)")
+_PLACE = re.compile(r"(?:\S+|[^:(]+)(?:\(\d+\)|:\d+)(?=:)")
+_LIBRARY_HEADER = re.compile(rf"{LAYERS}/|{CUDA_HOME}/|/usr/|\S*include/(cutlass|cute)/")
+_ONLY_FOLLOWS = re.compile(r"linker command failed|no input files|(\.o|\.a)'?(: No such file|$)")
+
+
+def stopped_compilation(workspace: Workspace, seen: Observations) -> Finding | None:
+    """The machine's fault, if it ended a compiler whose work was never done again. The build may have gone past it."""
+    done = {tuple(c.said.sources) for c in seen.compilations if c.said.status == 0}
+    for failed in (c.said for c in seen.compilations if c.said.status and tuple(c.said.sources) not in done):
+        by_status = faults.ended_from_outside("a compiler", failed.status - faults.SHELLS_SIGNAL_BASE)
+        if fault := by_status or rules.machine_fault(statements(lines_of(failed.errors, workspace)), _IN_A_BUILD):
+            return fault
+    return None
 
 
 def explain_failed_build(job: CellJob, workspace: Workspace, seen: Observations) -> list[Finding]:
+    """Every distinct error, so that one which is expected hides no other."""
     snapshot = job.planned.snapshot
-    lines = log_lines(job.folder / LOGS["build"], workspace)
+    lines, by_tool = _what_was_said(job, workspace, seen)
     built, installed = workspace.folder / "src", job.folder / "artifacts"
     evidence = gather_evidence(seen.compilations, snapshot, built, installed, workspace.paths)
-    findings = logs.explain_lines(lines, evidence.added_to(Context(torch=seen.cell.torch, built_here=True)))
-    first = logs.first_compiler_error(lines)
-    # An earlier error that no rule knows must not hide behind a later one that is known.
-    if first and not logs.explain_lines([first.evidence], Context(built_here=True)):
-        findings.append(_missing_header(first, snapshot) or first)
+    findings = logs.explain_lines(lines, evidence.added_to(replace(_IN_A_BUILD, torch=seen.cell.torch)))
+    unexplained = [error for said in by_tool for error in _unexplained_errors(said)]
+    for error in list(dict.fromkeys(unexplained))[: rules.MOST_OF_A_KIND]:
+        findings.append(_missing_header(error, snapshot) or logs.compile_error(error))
     return findings or [_without_a_compiler_error(logs.last_error_line(lines))]
 
 
-def _missing_header(error: Finding, snapshot: Snapshot) -> Finding | None:
-    header = _MISSING_HEADER.search(error.evidence)
+def _what_was_said(job: CellJob, workspace: Workspace, seen: Observations) -> tuple[list[str], list[list[str]]]:
+    """The log; and its statements again, those of each failed compilation apart, and then the rest."""
+    lines = log_lines(job.folder / LOGS["build"], workspace)
+    failed = [compilation.said for compilation in seen.compilations if compilation.said.status]
+    # setup.py scripts try a flag on a temporary file, and go on when that fails.
+    trials = [record for record in failed if record.sources and all(s.startswith("../tmp/") for s in record.sources)]
+    of_trials = {line for record in trials for line in lines_of(record.errors, workspace)}
+    own = [lines_of(record.errors, workspace) for record in failed if record not in trials]
+    of_own = {line for said in own for line in said}
+    lines = [line for line in lines if line in of_own or line not in of_trials]
+    shown = set(lines)  # what the build sent to /dev/null was a trial too
+    by_tool = [[line for line in statements(said) if line in shown] for said in own]
+    rest = [line for line in statements(lines) if line not in of_own and not _ONLY_FOLLOWS.search(line)]
+    return lines, [*by_tool, rest]
+
+
+def _unexplained_errors(said: list[str]) -> Iterator[str]:
+    """One tool's errors that no rule knows. After its first, only those at a new line of the project's own count."""
+    places = set()
+    for number, error in enumerate(logs.compiler_errors(said)[: rules.MOST_OF_A_KIND]):
+        place = _PLACE.match(error)
+        is_news = number == 0 or (place and place[0] not in places and not _LIBRARY_HEADER.match(error))
+        if place:
+            places.add(place[0])
+        if is_news and not logs.explain_lines([error], _IN_A_BUILD):
+            yield error
+
+
+def _missing_header(error: str, snapshot: Snapshot) -> Finding | None:
+    header = _MISSING_HEADER.search(error)
     if not header or any(name.endswith("/" + os.path.basename(header[1])) for name in snapshot.files):
         return None
     message = f"the build needs {header[1]}, which the source does not have"
     fix = "add it to the source (a submodule, or MANIFEST.in), or its package to `build.conda`"
-    return Finding.of(Cause.SOURCE_MISSING, message, error.evidence, fix, blame="unknown")
+    return Finding.of(Cause.SOURCE_MISSING, message, shorten(error), fix, blame="unknown")
 
 
 def _without_a_compiler_error(last_line: str) -> Finding:

@@ -9,7 +9,7 @@ from knowngood.cell.build_failure import explain_failed_build
 from knowngood.cell.job import CellJob, Observations
 from knowngood.files import walk_files
 from knowngood.messages import CompilationRecord
-from knowngood.model import PINNED, Finding
+from knowngood.model import ONLY_FOR, PINNED, Finding
 from knowngood.versions import Arch
 
 
@@ -36,7 +36,7 @@ def prove_build(job: CellJob, workspace: Workspace, seen: Observations) -> list[
 def _prove_device_code(arch: Arch, seen: Observations) -> Finding | None:
     with_kernels = [artifact for artifact in seen.cell.artifacts if artifact.archs and seen.record.kernels]
     unfit = [artifact for artifact in with_kernels if not how_it_runs(artifact.archs, arch.capability)]
-    held = [f"{artifact.path} holds kernels only for {', '.join(artifact.archs)}" for artifact in unfit]
+    held = [f"{artifact.path} {ONLY_FOR} {', '.join(artifact.archs)}" for artifact in unfit]
     if len(unfit) < len(with_kernels):
         seen.note(*held)
         return None

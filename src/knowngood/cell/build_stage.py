@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 from pathlib import Path
 
 from knowngood.builds import artifacts, settings, shim
@@ -10,10 +9,11 @@ from knowngood.builds.kinds import kind_of
 from knowngood.builds.workspace import Workspace
 from knowngood.causes import Cause
 from knowngood.cell import faults
-from knowngood.cell.build_failure import explain_failed_build
+from knowngood.cell.build_failure import explain_failed_build, stopped_compilation
 from knowngood.cell.build_proofs import prove_build
 from knowngood.cell.components import observed_versions
-from knowngood.cell.job import RECORDER, CellJob, Observations
+from knowngood.cell.installed import RECORDER
+from knowngood.cell.job import CellJob, Observations
 from knowngood.cell.probing import Probed, run_probe
 from knowngood.cell.verdict import Outcome
 from knowngood.config.schema import Build
@@ -40,12 +40,10 @@ def build(job: CellJob, workspace: Workspace, seen: Observations) -> None:
         workarounds=sorted({change for compilation in seen.compilations for change in compilation.said.workarounds}),
     )
 
-    if probed.fault:
-        findings = [probed.fault]
+    if fault := probed.fault or _machine_fault(probed, workspace, seen):
+        findings = [fault]
     elif probed.report.succeeded:
         findings = _collect(job, workspace, seen) or prove_build(job, workspace, seen)
-    elif _was_killed(probed, seen):
-        findings = [faults.out_of_memory("a compiler")]
     else:
         findings = explain_failed_build(job, workspace, seen)
 
@@ -58,9 +56,18 @@ def build(job: CellJob, workspace: Workspace, seen: Observations) -> None:
     seen.compilations = shim.read_compilations(workspace.set_aside)
 
 
-def _was_killed(probed: Probed[BuildReport], seen: Observations) -> bool:
-    by_the_kernel = probed.report.signal == signal.SIGKILL or probed.ending.out_of_memory
-    return by_the_kernel or any(compilation.said.killed for compilation in seen.compilations)
+def _machine_fault(probed: Probed[BuildReport], workspace: Workspace, seen: Observations) -> Finding | None:
+    """By what happened to the processes, before any of the log is read."""
+    report = probed.report
+    if probed.ending.out_of_memory and not report.succeeded and not _compiled_again(seen):
+        return faults.out_of_memory("a compiler")
+    by_shell = report.status - faults.SHELLS_SIGNAL_BASE
+    return faults.ended_from_outside("the build", report.signal or by_shell) or stopped_compilation(workspace, seen)
+
+
+def _compiled_again(seen: Observations) -> bool:
+    """The container's memory event then belongs to a compilation that the shim repeated."""
+    return any(compilation.said.was_repeated for compilation in seen.compilations)
 
 
 def prepare_build(

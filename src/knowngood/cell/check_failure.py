@@ -1,9 +1,12 @@
 """Why one test failed."""
 
+import io
+
 from knowngood.causes import Cause, verdict_for
 from knowngood.cell import faults
 from knowngood.diagnose import logs
 from knowngood.diagnose.context import Context
+from knowngood.diagnose.text import read_lines, shorten
 from knowngood.messages import ObservedCheck
 from knowngood.model import Finding
 from knowngood.verdicts import Verdict
@@ -13,45 +16,68 @@ _PYTEST_COLLECTED_NOTHING = 5
 _ALSO_AT_RUN_TIME = (Cause.NO_DEVICE_CODE, Cause.OPERATOR_MISSING)
 
 
-def explain_check(check: ObservedCheck) -> Finding | None:
-    if check.wrong:
-        return Finding.of(Cause.WRONG_RESULT, f"{check.name} gives a wrong result", check.wrong)
-    if check.signal == "SIGKILL":
-        return faults.out_of_memory(check.name)
-    finding = _ended_badly(check) or _ended_well_but(check)
-    if not finding:
-        return None
+def explain_check(check: ObservedCheck) -> list[Finding]:
+    """Everything that went wrong in it, so that a known failure hides no other."""
+    if fault := _machine_fault(check):
+        return [fault]
     where = f"{check.name}, {check.case}" if check.case and not check.finished else check.name
-    return finding.but(message=f"{where}: {finding.message}")
+    others = _ended_badly(check) or filter(None, [_ended_well_but(check)])
+    findings = [finding.but(message=f"{where}: {finding.message}") for finding in others]
+    if not check.wrong:
+        return findings
+    wrong = Finding.of(Cause.WRONG_RESULT, f"{check.name} gives a wrong result", check.wrong)
+    return [wrong, *(finding for finding in findings if finding.cause != Cause.NO_KERNEL_RAN)]
 
 
-def _lines(check: ObservedCheck) -> list[str]:
-    return "\n".join(filter(None, [check.error, check.first_failure, check.tail])).splitlines()
+def _machine_fault(check: ObservedCheck) -> Finding | None:
+    if check.driver_error:
+        return faults.unusable_gpu(check.driver_error)
+    if not check.status:
+        return None
+    signal_number = -check.status if check.signal else check.status - faults.SHELLS_SIGNAL_BASE
+    return faults.ended_from_outside(check.name, signal_number)
+
+
+def _output(check: ObservedCheck) -> list[str]:
+    return read_lines(io.BytesIO(check.tail.encode(errors="replace")))
 
 
 def _last_words(check: ObservedCheck) -> str:
-    return logs.shorten(check.error or check.first_failure or logs.last_error_line(_lines(check)))
+    return shorten(check.error or check.first_failure or logs.last_error_line(_output(check)))
 
 
-def _ended_badly(check: ObservedCheck) -> Finding | None:
-    if check.status is None:
-        return Finding.of(Cause.KERNEL_HANG, "it ran past its time limit", _last_words(check))
-    fine = (0, _PYTEST_COLLECTED_NOTHING) if check.kind == "pytest" else (0,)
-    if check.status in fine and not check.error and not check.counts.get("failed"):
-        return None
-    for known in logs.explain_lines(_lines(check), Context(built_here=True)):
+def _known_in(lines: list[str]) -> Finding | None:
+    for known in logs.explain_lines(lines, Context(built_here=True)):
         if verdict_for(known.cause) in (Verdict.KERNEL_FAILED, Verdict.ERROR) or known.cause in _ALSO_AT_RUN_TIME:
             return known
+    return None
+
+
+def _ended_badly(check: ObservedCheck) -> list[Finding]:
+    if check.status is None:
+        return [Finding.of(Cause.KERNEL_HANG, "it ran past its time limit", _last_words(check))]
+    # Where a test says why it failed, its output is not read: that quotes source, and has others' words too.
+    if reasons := check.failures or list(filter(None, [check.error or check.first_failure])):
+        message = "its inputs or its reference raised an error" if check.step == "reference" else "the test failed"
+        return [
+            _known_in(text.splitlines()) or Finding.of(Cause.TEST_FAILED, message, shorten(text)) for text in reasons
+        ]
+    fine = (0, _PYTEST_COLLECTED_NOTHING) if check.kind == "pytest" else (0,)
+    if check.status in fine and not check.counts.get("failed"):
+        return []
+    if known := _known_in(_output(check)):
+        return [known]
     if check.signal:
         message = f"the process died of {check.signal}"
-        return Finding.of(Cause.KERNEL_CRASH, message, _last_words(check), "see kernels.log")
-    message = "its inputs or its reference raised an error" if check.step == "reference" else "the test failed"
-    return Finding.of(Cause.TEST_FAILED, message, _last_words(check))
+        return [Finding.of(Cause.KERNEL_CRASH, message, _last_words(check), "see kernels.log")]
+    return [Finding.of(Cause.TEST_FAILED, "the test failed", _last_words(check))]
 
 
 def _ended_well_but(check: ObservedCheck) -> Finding | None:
     if check.kind == "compare" and not check.finished:
         return Finding.of(Cause.TEST_FAILED, "the process ended before the check did", _last_words(check))
+    if (check.absent or check.forbidden) and (known := _known_in(_output(check))):
+        return known
     if check.absent:
         return Finding.of(Cause.TEST_FAILED, f"its output lacks `{check.absent[0]}`", _last_words(check))
     if check.forbidden:

@@ -1,9 +1,30 @@
 """Findings for what the machine did, which say nothing about the extension."""
 
+import signal
+
 from knowngood.causes import Cause
-from knowngood.engines.protocol import KILLED, MAX_LOG_BYTES, Exit
+from knowngood.engines.protocol import MAX_LOG_BYTES, Exit
 from knowngood.errors import KnowngoodError
 from knowngood.model import Finding
+
+SHELLS_SIGNAL_BASE = 128  # a shell adds it to the signal that ended its command
+# A process does not send these to itself, as it does SIGSEGV and SIGABRT.
+_FROM_OUTSIDE = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGXCPU", "SIGXFSZ")
+
+
+def ended_from_outside(what: str, signal_number: int | None) -> Finding | None:
+    if signal_number == signal.SIGKILL:
+        return out_of_memory(what)
+    for name in _FROM_OUTSIDE:
+        if signal_number == signal.Signals[name]:
+            fix = "run again; a memory watchdog such as earlyoom sends these, and fewer --jobs helps against that"
+            return Finding.of(Cause.UNAVAILABLE, f"{name} from outside ended {what}", fix=fix)
+    return None
+
+
+def unusable_gpu(driver_error: str) -> Finding:
+    fix = "free the GPU or check it with nvidia-smi, then run again"
+    return Finding.of(Cause.UNAVAILABLE, "the driver would not open the GPU", driver_error, fix)
 
 
 def unavailable(error: Exception) -> Finding:
@@ -27,7 +48,7 @@ def probe_fault(ending: Exit, what: str, timeout: float, last_line: str) -> Find
     if ending.log_too_long:
         message = f"{what} printed more than {MAX_LOG_BYTES >> 30} GiB"
         return Finding.of(Cause.UNAVAILABLE, message, fix="make it print less")
-    if ending.status == KILLED:
-        return out_of_memory(what)
+    if by_signal := ended_from_outside(what, ending.status - SHELLS_SIGNAL_BASE):
+        return by_signal
     message = f"{what} ended with status {ending.status} and no report"
     return Finding.of(Cause.UNAVAILABLE, message, last_line, "see the log")

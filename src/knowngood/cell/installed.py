@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from knowngood.binary.elf import read_elf
 from knowngood.builds.artifacts import module_name
 from knowngood.builds.workspace import Workspace
 from knowngood.config.schema import Config
@@ -17,6 +18,7 @@ from knowngood.platforms import PLATFORM
 from knowngood.sources.snapshot import NATIVE_SOURCE, Snapshot
 
 SECONDS_FOR_ONE_LOAD = 300
+RECORDER = "launches.so"  # the probes' own library, which lies beside the artifacts' folder
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,18 @@ class Installed:
     def copy_into(self, workspace: Workspace) -> None:
         workspace.reset()
         shutil.copytree(self.folder, workspace.folder / self.site)
+        shutil.copy(self.folder.with_name(RECORDER), workspace.folder)
+
+    def is_static(self, artifact: Artifact) -> bool:
+        """Nothing can be preloaded into such a program, so it could be started only by really running it."""
+        return artifact.kind == "executable" and not read_elf(self.folder / artifact.path).has_interpreter
 
     def load_job(self, site: str, has_torch: bool, last_folders: Sequence[str]) -> LoadJob:
         """`site` is where the probe will find the artifacts."""
         targets = [
             Loadable(artifact.path, artifact.kind, module_name(artifact, is_installed=self.kind == "wheel"))
             for artifact in self.artifacts
+            if not self.is_static(artifact)
         ]
         targets += [Loadable(name, "package") for name in self.packages]
         if self.kind == "command":

@@ -13,7 +13,6 @@ from knowngood.messages import KernelReport
 from knowngood.model import BuildRecord, CellResult, StageName
 from knowngood.plan.planner import PlannedCell
 
-RECORDER = "launches.so"
 LOGS: dict[StageName, str] = {
     "build": "build.log",
     "symbols": "import.log",

@@ -2,6 +2,7 @@
 
 from knowngood.binary.archs import how_it_runs
 from knowngood.causes import Cause
+from knowngood.cell import faults
 from knowngood.cell.check_failure import explain_check
 from knowngood.cell.verdict import Outcome, judge, outcomes_before
 from knowngood.messages import Device, KernelReport, ObservedCheck
@@ -18,6 +19,8 @@ def with_kernels(cell: CellResult, report: KernelReport) -> CellResult:
 def read_kernel_report(cell: CellResult, report: KernelReport) -> tuple[CellResult, Outcome]:
     """The cell with its GPU and its checks, and the stage's outcome."""
     cell = cell.but(gpu=report.gpu and Gpu(**report.gpu._asdict()), checks=[])
+    if report.driver_error:
+        return cell, Outcome.of([faults.unusable_gpu(report.driver_error)])
     if obstacle := _obstacle(cell, report):
         return cell, Outcome("not-run", obstacle)
     on_gpu = report.gpu is not None and report.device == "cuda"
@@ -53,12 +56,12 @@ def _obstacle(cell: CellResult, report: KernelReport) -> str | None:
 
 
 def _unfit_gpu(cell: CellResult, gpu: Device) -> str | None:
-    how = how_it_runs([name for artifact in cell.artifacts for name in artifact.archs], gpu.capability)
-    if not how:
+    ways = {how_it_runs(artifact.archs, gpu.capability) for artifact in cell.artifacts}
+    if not any(ways):
         return f"the {gpu.name} (sm_{Arch.parse(gpu.capability).number}) can't run this cell's architecture"
     supported, toolkit = CudaVersion.parse(gpu.cuda), CudaVersion.parse(cell.versions["cuda"])
     too_old = f"driver {gpu.driver} (CUDA {gpu.cuda}) is too old for"
-    if how == "ptx" and supported < toolkit:  # machine code runs on any driver of its major, and PTX does not
+    if "ptx" in ways and supported < toolkit:  # machine code runs on any driver of its major, and PTX does not
         return f"{too_old} PTX from CUDA {cell.versions['cuda']}"
     if supported.major < toolkit.major:
         return f"{too_old} CUDA {cell.versions['cuda']}"
@@ -67,8 +70,8 @@ def _unfit_gpu(cell: CellResult, gpu: Device) -> str | None:
 
 def _check_outcome(check: ObservedCheck, on_gpu: bool) -> Outcome:
     """`not-run` for a test that passed and proves nothing."""
-    if failure := explain_check(check):
-        return Outcome.of([failure])
+    if failures := explain_check(check):
+        return Outcome.of(failures)
     if not on_gpu:
         return Outcome("not-run", "the tests ran on the CPU")
     if check.blind and not check.launched:

@@ -2,12 +2,12 @@
 
 import functools
 import os
-import shutil
 
 from knowngood.binary.archs import Target, gpus_that_run
 from knowngood.builds import settings
 from knowngood.builds.workspace import Workspace
-from knowngood.cell.job import RECORDER, CellJob, Observations
+from knowngood.cell.installed import RECORDER
+from knowngood.cell.job import CellJob, Observations
 from knowngood.cell.kernel_outcome import read_kernel_report
 from knowngood.cell.probing import run_probe
 from knowngood.cell.verdict import Outcome
@@ -82,7 +82,6 @@ def _lay_out_tests(job: CellJob, workspace: Workspace, seen: Observations) -> Pl
     snapshot = installed.snapshot
     snapshot.copy_to(source, [name for name in installed.files_for_tests() if not (source / name).exists()])
     (source / snapshot.subdir).mkdir(parents=True, exist_ok=True)
-    shutil.copy(job.folder / RECORDER, workspace.folder)
     return Places(
         site=workspace.work(installed.site),
         folder=workspace.work("src", snapshot.subdir),

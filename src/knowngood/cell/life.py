@@ -23,7 +23,7 @@ def run_cell(job: CellJob, workspace: Workspace, start: BuildRecord) -> BuildRec
     if seen.passed("symbols", "import"):
         kernel_stage.run_kernels(job, workspace, seen)
     result = _with_log(judge(seen.cell, seen.outcomes), job.folder)
-    return seen.record.but(result=result.rewritten(workspace.without_machine_paths))
+    return seen.record.but(result=result.rewritten(workspace.without_machine_paths).without(workspace.secrets))
 
 
 def _with_log(cell: CellResult, folder: Path) -> CellResult:

@@ -11,13 +11,14 @@ from knowngood.causes import Cause, verdict_for
 from knowngood.cell import faults
 from knowngood.cell.evidence import gather_evidence
 from knowngood.cell.excuses import excuse, failure_of
-from knowngood.cell.installed import SECONDS_FOR_ONE_LOAD, Installed
+from knowngood.cell.installed import RECORDER, SECONDS_FOR_ONE_LOAD, Installed
 from knowngood.cell.job import CellJob, Observations
 from knowngood.cell.probing import Probed, run_probe
 from knowngood.cell.verdict import Outcome
 from knowngood.diagnose import logs
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.symbols import distinct, explain_resolution
+from knowngood.diagnose.text import shorten
 from knowngood.messages import Failure, Load, LoadJob, LoadReport
 from knowngood.model import Finding
 from knowngood.verdicts import Verdict
@@ -52,7 +53,7 @@ def resolve_and_import(job: CellJob, workspace: Workspace, seen: Observations) -
 
 def _load_job(workspace: Workspace, installed: Installed) -> LoadJob:
     job = installed.load_job(workspace.work(installed.site), "torch" in workspace.specs, workspace.library_folders())
-    return job._replace(cxx_runtime=workspace.cxx_runtime)
+    return job._replace(cxx_runtime=workspace.cxx_runtime, start_only=workspace.work(RECORDER))
 
 
 def load_for_real(workspace: Workspace, installed: Installed, log: Path) -> Probed[LoadReport]:
@@ -99,9 +100,10 @@ def _compare(
 ) -> list[Finding]:
     """The real load decides. The resolution explains it where they agree, since the loader names only one symbol."""
     if resolution and not resolution.resolves:
-        if failure:
+        if failure and not faults.ended_from_outside(load.path, failure.signal):
             return explain_resolution(resolution, context, workspace.view())
-        seen.note(f"{load.path} does not resolve on paper, and loaded: the import decides")
+        if not failure:
+            seen.note(f"{load.path} does not resolve on paper, and loaded: the import decides")
     if not failure:
         return []
     findings = _explain_failure(load.path, failure, context)
@@ -115,19 +117,30 @@ def _is_the_loaders(finding: Finding) -> bool:
 
 
 def _explain_failure(name: str, failure: Failure, context: Context) -> list[Finding]:
-    if failure.signal == signal.SIGKILL:
-        return [faults.out_of_memory(f"the import of {name}")]
+    if fault := faults.ended_from_outside(f"the loading of {name}", failure.signal):
+        return [fault]
+    if failure.lacks_its_loader:
+        fix = "link it with the usual loader: look for --dynamic-linker among its flags"
+        message = f"{name} can't start: the loader that it names does not exist"
+        return [Finding.of(Cause.MISSING_LIBRARY, message, failure.text, fix, blame="source")]
+    if failure.missing_module:
+        fix = "add it to the packages that the wheel gets, or import what this Python and torch have"
+        message = f"{name} imports {failure.missing_module}, which is not installed with it"
+        return [Finding.of(Cause.IMPORT_ERROR, message, shorten(failure.text), fix)]
     if failure.signal == signal.SIGALRM:
         message = f"loading {name} took more than {SECONDS_FOR_ONE_LOAD} s"
         return [Finding.of(Cause.TIMEOUT, message, fix="see the log")]
     message = f"{name} {'crashes' if failure.signal else 'raises an error'} when it is loaded"
-    general = Finding.of(Cause.IMPORT_ERROR, message, logs.shorten(failure.text))
+    general = Finding.of(Cause.IMPORT_ERROR, message, shorten(failure.text))
     return logs.explain_lines(failure.text.splitlines(), context) or [general]
 
 
 def _note_what_helped(report: LoadReport, installed: Installed, workspace: Workspace, seen: Observations) -> None:
     """Say what a user's machine may lack, and keep it for the tests."""
     seen.supplied = dict(report.runtime)
+    for artifact in installed.artifacts:
+        if installed.is_static(artifact):
+            seen.note(f"{artifact.path} is linked statically: it needs no library, and was not started")
     for load in report.loads:
         if note := excuse(load, installed):
             seen.note(note)

@@ -6,7 +6,7 @@ from typing import Generic
 
 from knowngood.builds.workspace import Workspace
 from knowngood.cell import faults
-from knowngood.cell.logs import log_lines
+from knowngood.cell.logs import hide_secrets, log_lines
 from knowngood.diagnose import logs
 from knowngood.engines.protocol import Command, Exit
 from knowngood.messages import Message
@@ -24,7 +24,10 @@ def run_probe(
     workspace: Workspace, command: Command, blank: Message, log: Path, timeout: float, what: str
 ) -> Probed[Message]:
     """`blank` gives the report's type, and `what` names the work in a fault's message."""
-    ending = workspace.engine.run(command, log, timeout)
+    try:
+        ending = workspace.engine.run(command, log, timeout)
+    finally:
+        hide_secrets(log, workspace.secrets)
     report = workspace.read_report(type(blank))
     fault = None
     if ending.status or report is None:

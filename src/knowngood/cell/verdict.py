@@ -6,6 +6,7 @@ from typing import Self
 
 from knowngood.causes import Cause, verdict_for
 from knowngood.cell import faults
+from knowngood.diagnose.symbols import distinct
 from knowngood.model import STAGES, CellResult, Finding, Stage, StageName, Status
 from knowngood.plan.planner import PlannedCell
 from knowngood.platforms import PLATFORM
@@ -36,7 +37,8 @@ def judge(cell: CellResult, outcomes: Mapping[StageName, Outcome]) -> CellResult
     failed = next((name for name in STAGES if name in outcomes and outcomes[name].status == "failed"), None)
     skipped = Outcome("not-run", f"the {failed} stage failed" if failed else "")
     every = {name: outcomes.get(name, skipped) for name in STAGES}
-    findings = list(every[failed].findings) if failed else []
+    # Of every stage that failed, so that a known failure in one hides nothing in the next.
+    findings = distinct(finding for outcome in every.values() for finding in outcome.findings)
     findings.sort(key=lambda finding: not _is_the_machines(finding))
     stages = {name: Stage(status=outcome.status, reason=outcome.reason) for name, outcome in every.items()}
     verdict = _red(failed, findings) if failed else _green(every)
@@ -67,6 +69,13 @@ def outcomes_before(stage: StageName, cell: CellResult) -> dict[StageName, Outco
     """Those stored outcomes before a stage that passed."""
     earlier = {name: cell.stages[name] for name in STAGES[: STAGES.index(stage)]}
     return {name: Outcome("passed", stored.reason) for name, stored in earlier.items() if stored.status == "passed"}
+
+
+def without_kernels(cell: CellResult) -> CellResult:
+    """A cell as it was before the machine spoiled its tests."""
+    outcomes = outcomes_before("kernels", cell)
+    outcomes["kernels"] = Outcome("not-run", "the GPU machine failed")
+    return judge(cell.but(gpu=None, checks=[], log_excerpt=None), outcomes)
 
 
 def untested(planned: PlannedCell) -> CellResult:

@@ -53,10 +53,11 @@ def execute(options: argparse.Namespace) -> int:
 
 def _known_good(origin: str, torch: TorchVersion | None) -> tuple[list[CellResult], str]:
     from knowngood.report.lookup import route_to
-    from knowngood.results.lookup import load_cells, look_up
+    from knowngood.results.lookup import look_up
+    from knowngood.run.known import known_cells
 
     query = {"torch": str(torch)} if torch else {}
-    answer = look_up(load_cells(origin), query)
+    answer = look_up(known_cells(origin, Path("matrix.yaml"), False, console.PlainProgress()), query)
     good = (answer.matches or answer.nearest)[:1]
     if not good:
         return [], "no cell is known to work"

@@ -5,8 +5,9 @@ from knowngood.cli import console
 from knowngood.errors import UsageError
 from knowngood.files import write_atomically
 from knowngood.model import Source
+from knowngood.own_files import NOXFILE
 from knowngood.report.findings import wrapped
-from knowngood.report.starter import NOXFILE, WORKFLOW, starter_config
+from knowngood.report.starter import WORKFLOW, starter_config
 from knowngood.sources.folder import list_source
 from knowngood.sources.snapshot import Snapshot
 from knowngood.sources.survey import survey_project

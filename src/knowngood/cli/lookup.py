@@ -7,7 +7,9 @@ from knowngood.errors import EXIT_FAILED, UsageError
 from knowngood.machine.here import describe_machine
 from knowngood.model import CellResult
 from knowngood.report.lookup import render_answer, render_machine
-from knowngood.results.lookup import gpu_capability, load_cells, look_up
+from knowngood.results.gpus import gpu_capability
+from knowngood.results.lookup import look_up
+from knowngood.run.known import known_cells
 from knowngood.versions import natural_key, numbers
 
 EXAMPLES = [
@@ -53,7 +55,8 @@ def _asked(options: argparse.Namespace, cells: list[CellResult]) -> dict[str, st
 
 def execute(options: argparse.Namespace) -> int:
     options.out = None
-    cells = load_cells(options.origin or str(shared.results_folder(options)))
+    place = options.origin or str(shared.results_folder(options))
+    cells = known_cells(place, options.config, not options.origin, console.PlainProgress())
     query, here = _asked(options, cells), None
     if options.here:
         machine = describe_machine()

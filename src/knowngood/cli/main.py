@@ -1,6 +1,7 @@
 """The `knowngood` command: choosing a subcommand, and the one handler of fatal errors."""
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
@@ -8,8 +9,11 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from knowngood import __version__
-from knowngood.errors import EXIT_ERROR, EXIT_INTERRUPTED, KnowngoodError
+from knowngood import __version__, process
+from knowngood.cli.interrupts import handle_interrupts
+from knowngood.errors import EXIT_ERROR, EXIT_INTERRUPTED, KnowngoodError, StoppedError
+from knowngood.redaction import redact
+from knowngood.redirects import remembering_redirects
 
 # Each is a module of this package, imported only when it is chosen.
 COMMANDS = {
@@ -57,27 +61,30 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _complain(message: str, fix: str = "") -> None:
     from knowngood.cli.console import show
-    from knowngood.redaction import redact
 
-    show(redact(f"error: {message}" + (f"\n  fix: {fix}" if fix else "")), to_stderr=True)
+    text = f"error: {message}\n  fix: {fix}" if fix else f"error: {message}"
+    with contextlib.suppress(OSError):  # the terminal may have closed
+        show(redact(text), to_stderr=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts background jobs with SIGINT ignored
-        signal.signal(number, signal.default_int_handler)
+    handle_interrupts()
     try:
-        options = _parse(sys.argv[1:] if arguments is None else arguments)
-        return int(options.execute(options))
-    except KeyboardInterrupt:
+        with remembering_redirects():
+            options = _parse(sys.argv[1:] if arguments is None else arguments)
+            return int(options.execute(options))
+    except (KeyboardInterrupt, StoppedError):
         _complain("interrupted; finished results are kept")
         return EXIT_INTERRUPTED
     except BrokenPipeError:  # as in `knowngood plan | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except Exception as error:
+        if process.stopping.is_set():  # writing to a closed terminal failed while the run ended
+            return EXIT_INTERRUPTED
         if os.environ.get("KNOWNGOOD_TRACEBACK"):
             raise
         if isinstance(error, KnowngoodError):

@@ -19,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    config = load_project(options.config, options.profile).config if options.config.exists() else None
+    project = load_project(options.config, options.profile) if options.config.exists() else None
     store = Store(shared.results_folder(options))
-    merged = merge_files(options.files, store, config)
+    merged = merge_files(options.files, store, project, console.PlainProgress())
     for left in merged.left:
         console.show(f"the GPU machine left {left.id}: {left.reason}", to_stderr=True)
-    return finishing.finish(options, store, set(merged.cells))
+    return finishing.finish(options, store, merged.cells, were_run_here=False)

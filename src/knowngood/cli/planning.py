@@ -6,6 +6,7 @@ from knowngood.cli.options import results_folder
 from knowngood.config.load import load_project
 from knowngood.errors import UsageError
 from knowngood.plan import subsets
+from knowngood.plan.lock import Asking
 from knowngood.plan.planner import Plan, PlannedCell, Planner
 from knowngood.platforms import require_supported_platform
 from knowngood.progress import Progress
@@ -15,7 +16,8 @@ def make_planner(options: argparse.Namespace, progress: Progress) -> Planner:
     require_supported_platform()
     project = load_project(options.config, options.profile)
     options.out = getattr(options, "out", None)
-    return Planner(project, getattr(options, "update", False), [results_folder(options)], progress)
+    asking = Asking.ALWAYS if getattr(options, "update", False) else Asking.IF_UNLOCKED
+    return Planner(project, asking, [results_folder(options)], progress)
 
 
 def make_plan(options: argparse.Namespace, progress: Progress) -> Plan:

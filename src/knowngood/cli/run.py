@@ -52,4 +52,4 @@ def execute(options: argparse.Namespace) -> int:
         store = Store(shared.results_folder(options))
         run_matrix(plan, chosen, store, progress)
     selected = {planned.cell.id for planned in plan.cells}
-    return finishing.finish(options, store, selected, selected)
+    return finishing.finish(options, store, selected, were_run_here=True)

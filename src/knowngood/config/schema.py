@@ -263,6 +263,7 @@ class Toolkit(Section):
 class KnownFailure(Section):
     where: Where
     cause: Annotated[str, AfterValidator(_cause), Field(json_schema_extra={"enum": [*CAUSES]})]
+    matching: Annotated[str, AfterValidator(_regex)] = ""
     reason: str = ""
 
 

@@ -38,6 +38,10 @@ def least_driver(cuda_major: int) -> str | None:
     return _tables()["driver"].get(str(cuda_major))
 
 
+def driver_for_ptx(cuda: CudaVersion) -> str | None:
+    return _tables()["ptx_driver"].get(str(cuda))
+
+
 def gcc_that_brings(symbol_version: str) -> str | None:
     return _tables()["libstdcxx"].get(symbol_version)
 

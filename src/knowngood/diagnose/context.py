@@ -43,6 +43,7 @@ class Context:
     torch: TorchVersion | None = None
     torch_has_cxx11_abi: bool | None = None
     built_here: bool = False  # with the same torch and toolkit that load it
+    is_building: bool = False  # the text is a cell's build log
     # The project's own definitions, each with the file that has it. None where no binary was seen.
     definitions: Mapping[str, str] | None = None
     referenced: frozenset[str] = frozenset()

@@ -118,6 +118,8 @@ def explain_system(missing: Missing, context: Context) -> Finding | None:
     if library or NVIDIA_SONAME.match(version) or NVIDIA_SONAME.match(subject):
         return _cuda_library(missing, context, library)
     if re.match(r"cu[A-Z]\w*$", symbol):
+        if "/stubs/" in context.winners.get("libcuda.so.1", ""):
+            return None  # the toolkit's own list of the driver's functions lacks it, so no driver is to blame
         if "libcuda.so.1" in context.winners:
             message = f"{subject} calls a driver function that the loaded libcuda lacks"
             return finding(Cause.DRIVER_TOO_OLD, message, "update the NVIDIA driver", _loaded(context, "libcuda.so.1"))

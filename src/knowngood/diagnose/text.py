@@ -13,18 +13,9 @@ MAX_LINE = 20_000
 _CHUNK = 1 << 20
 _KEPT_FIRST, _KEPT_LAST = 3000, 2000
 _TELLING = (
-    "rror",
-    "RROR",
-    "ndefined",
-    "not found",
-    "annot ",
-    "Killed",
-    "fatal",
-    "nresolved",
-    "Fehler",
-    "错误",
-    "未定义",
-)
+    "rror", "RROR", "ndefined", "not found", "annot ", "fatal", "nresolved", "Fehler", "错误", "未定义",
+    "Killed", "erminated", "Hangup", "No space", "open files", "unavailable", "exhausted", "***",
+)  # fmt: skip
 
 _COLOUR = re.compile(
     r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|␛|\ufffd)\[[0-9;?]*[A-Za-z]|\[[0-9;]{1,12}m(?:\[K)?|\x1b\][^\a\x1b]*(?:\a|\x1b\\)"
@@ -64,6 +55,11 @@ _TRANSLATIONS = [
         r"已杀死|Getötet|Processus arrêté|Убито": "Killed",
     }.items()
 ]
+
+
+def shorten(line: str, around: int = 0, width: int = 400) -> str:
+    start = max(0, min(around - width // 4, len(line) - width))
+    return "..." * bool(start) + line[start : start + width] + "..." * (len(line) > start + width)
 
 
 def _clean(line: str) -> str:

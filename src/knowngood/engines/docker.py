@@ -6,9 +6,10 @@ import os
 import tarfile
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from knowngood import process
 from knowngood.engines import terminal
@@ -43,6 +44,31 @@ def gpu_request(engine_version: str) -> Any:
     if "podman" in engine_version.lower():  # it ignores the ordinary request without an error
         return DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"])
     return DeviceRequest(count=-1, capabilities=[["gpu"]])
+
+
+class _Watchdog:
+    """Kills a container that is past its time, or whose run was interrupted.
+
+    It goes on trying: the engine refuses to kill or remove a container that is just starting.
+    """
+
+    def __init__(self, container: Any, timeout: float) -> None:
+        self._container, self._deadline = container, time.monotonic() + timeout
+        self._is_over = threading.Event()
+        self.timed_out = False
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_over.set()
+
+    def _watch(self) -> None:
+        while not self._is_over.wait(process.POLL_SECONDS):
+            self.timed_out = time.monotonic() >= self._deadline
+            if self.timed_out or process.stopping.is_set():
+                _kill(self._container)
 
 
 class DockerEngine:
@@ -115,34 +141,23 @@ class DockerEngine:
         process.raise_if_stopping()
 
     def run(self, command: Command, log: Path, timeout: float) -> Exit:
-        timed_out, flooded = threading.Event(), False
         with self._container(command) as container, log.open("ab", buffering=0) as output:
-
-            def expire() -> None:
-                timed_out.set()
-                _kill(container)
-
-            timer = threading.Timer(timeout, expire)
-            timer.daemon = True
-            with contextlib.closing(container.attach(stream=True)) as stream:
+            with contextlib.closing(container.attach(stream=True)) as stream, _Watchdog(container, timeout) as watchdog:
                 container.start()
-                timer.start()
-                try:
-                    for chunk in stream:
-                        output.write(chunk)
-                        if flooded := output.tell() > MAX_LOG_BYTES:
-                            _kill(container)
-                            break
-                finally:
-                    timer.cancel()
+                for chunk in stream:
+                    output.write(chunk)
+                    if output.tell() > MAX_LOG_BYTES:
+                        _kill(container)
+                        break
+            timed_out, flooded = watchdog.timed_out, output.tell() > MAX_LOG_BYTES
             status = container.wait()["StatusCode"]
             container.reload()
             out_of_memory = bool(container.attrs["State"].get("OOMKilled"))
-            if status in (137, 143, 255) and not (timed_out.is_set() or flooded or out_of_memory):
+            if status in (137, 143, 255) and not (timed_out or flooded or out_of_memory):
                 process.raise_if_stopping()
                 # Probes catch their children's deaths, so a signal here came from outside.
                 raise UnavailableError(f"the container was stopped from outside (status {status})", "run again")
-            return Exit(status, timed_out.is_set(), out_of_memory, flooded)
+            return Exit(status, timed_out, out_of_memory, flooded)
 
     def interact(self, command: Command) -> int:
         # Not detached, so that the end of our input is the end of the container's.

@@ -14,19 +14,21 @@ from knowngood.redaction import redact
 
 _PUBLIC_SSH = re.compile(r"(?:ssh://)?git@(github\.com|gitlab\.com|bitbucket\.org|codeberg\.org)[:/](.+)")
 _MAX_SUBMODULE_DEPTH = 8
+EMPTY_VARIABLE = "KNOWNGOOD_EMPTY"  # for --config-env, which unlike -c takes a key with an = in it
 
 
 def git(*arguments: str, cwd: Path | None = None, extra_env: dict[str, str] | None = None) -> str:
     if not shutil.which("git"):
         raise UnavailableError("git is not installed", "install git")
     env = settings.client_environment() | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+    env[EMPTY_VARIABLE] = ""
     for inherited in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"):  # set when we run from a git hook
         env.pop(inherited, None)
     argv = ["git", "-c", "protocol.ext.allow=never", "-c", "core.fsmonitor=false", *arguments]
     done = run_tool(argv, env | (extra_env or {}), cwd)
     if done.returncode:
         reason = " ".join(done.stderr.split())[:400]
-        raise UnavailableError(redact(f"git {arguments[0]} failed: {reason}"), "check the address and the network")
+        raise UnavailableError(redact(f"git failed: {reason}"), "check the address and the network")
     return done.stdout
 
 
@@ -43,6 +45,11 @@ def addresses_to_try(url: str) -> list[str]:
     """A public host's SSH address needs a key, and its HTTPS twin does not."""
     public = _PUBLIC_SSH.fullmatch(url)
     return [f"https://{public[1]}/{public[2]}", url] if public else [url]
+
+
+def canonical(url: str) -> str:
+    """One spelling of an address as it is configured, whatever its credentials."""
+    return redact(addresses_to_try(url)[0]).rstrip("/").removesuffix(".git")
 
 
 class Repository:

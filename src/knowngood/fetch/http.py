@@ -10,6 +10,7 @@ from requests.adapters import HTTPAdapter, Retry
 from knowngood import __version__
 from knowngood.errors import UnavailableError
 from knowngood.fetch import settings
+from knowngood.process import raise_if_stopping
 from knowngood.redaction import redact
 
 TIMEOUT = 120
@@ -42,6 +43,7 @@ def download(url: str, target: Path, sha256: str | None, on_bytes: Callable[[int
             with session() as client, client.get(url, stream=True, timeout=TIMEOUT) as reply, target.open("wb") as out:
                 reply.raise_for_status()
                 for chunk in reply.iter_content(1 << 20):
+                    raise_if_stopping()
                     digest.update(chunk)
                     size += out.write(chunk)
                     on_bytes(size)

@@ -9,8 +9,7 @@ from packaging.requirements import Requirement
 
 from knowngood.binary.elf import read_elf
 from knowngood.builds.workspace import CUDA_HOME, LAYERS
-from knowngood.cell.installed import Installed
-from knowngood.cell.job import RECORDER
+from knowngood.cell.installed import RECORDER, Installed
 from knowngood.cell.kernel_stage import kernel_job
 from knowngood.config.schema import Config
 from knowngood.errors import UsageError
@@ -19,6 +18,7 @@ from knowngood.layers.cache import layer_path
 from knowngood.layers.spec import LayerSpec
 from knowngood.messages import BundledCell, Manifest, encode
 from knowngood.model import FORMAT, BuildRecord
+from knowngood.own_files import require_replaceable
 from knowngood.plan.planner import Plan, PlannedCell
 from knowngood.resources import PROBES
 from knowngood.results.store import Store
@@ -91,6 +91,7 @@ def write_bundle(plan: Plan, store: Store, target: Path) -> tuple[list[str], lis
     config = plan.project.config
     if not config.test.is_set:
         raise plan.project.error(["test"], "a bundle needs a test to run", "set test.compare, test.pytest or test.run")
+    require_replaceable(target, "choose another name with --to")
     entries: list[BundledCell] = []
     left: list[str] = []
     by_hash: dict[str, Path] = {}  # cells share most of their files, which go in once

@@ -6,32 +6,67 @@ from pathlib import Path
 
 from knowngood.cell.job import LOGS
 from knowngood.cell.kernel_outcome import with_kernels
-from knowngood.config.schema import Config
+from knowngood.config.load import Project
+from knowngood.config.values import LATEST
 from knowngood.errors import FormatError, UsageError
-from knowngood.files import parse_document, parse_json, require_known_format, write_atomically
+from knowngood.files import parse_json, require_known_format, write_atomically
 from knowngood.messages import BundleResults, KernelResult, Left, decode
-from knowngood.model import CellResult, Results
+from knowngood.model import CellResult, Results, Source
 from knowngood.plan.planner import ExpectedFailure
+from knowngood.progress import Progress
+from knowngood.redaction import Secrets, redact
 from knowngood.results.drift import measure_drift
-from knowngood.results.store import RESULTS, Store, with_cells
+from knowngood.results.precedence import Origin, have_same_inputs, is_same_project
+from knowngood.results.shelf import current_cells, latest_by_ref, outdated_by
+from knowngood.results.store import RESULTS, Store, parse_results
 from knowngood.run.expectations import with_expectations
+from knowngood.run.today import Today, today_for
+from knowngood.verdicts import BUILT
+
+_NOTHING_MERGED = "nothing was merged"
 
 
 @dataclass
 class Merged:
-    cells: list[str] = field(default_factory=list)
+    cells: set[str] = field(default_factory=set)
     left: list[Left] = field(default_factory=list)
+
+
+def merge_files(paths: Sequence[Path], store: Store, project: Project | None, progress: Progress) -> Merged:
+    """Every file is checked before anything is changed."""
+    files = {path: _read(path) for path in paths}
+    shards = {path: file for path, file in files.items() if isinstance(file, Results)}
+    bundles = [file for file in files.values() if isinstance(file, BundleResults)]
+    kernel_results = [result for bundle in bundles for result in bundle.kernel_results]
+    merged = Merged(left=[left for bundle in bundles for left in bundle.left])
+    merged.cells = {cell.id for shard in shards.values() for cell in shard.cells} | {r.id for r in kernel_results}
+
+    def edit(stored: Results) -> Results:
+        for path, shard in shards.items():
+            stored = _under_one_name(stored, shard, path)
+        today = today_for(stored, store.folder, project.path, progress) if project else None
+        if today:
+            stored = today.marked(stored)
+        current = {path: _current(shard, today, path) for path, shard in shards.items()}
+        stored = _with_shards(stored, current, store)
+        stored = _with_kernel_results(stored, kernel_results, store)
+        return _with_known_failures(stored, project).but(drift=measure_drift(stored.cells, store), changes=None)
+
+    store.require_usable()
+    store.change(edit)
+    return merged
 
 
 def _read(path: Path) -> Results | BundleResults:
     path = path / RESULTS if path.is_dir() else path
     try:
-        data = parse_json(path.read_bytes(), path)
+        content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
+    data = parse_json(content, path)
     require_known_format(data, path)
     if "cells" in data:
-        return parse_document(Results, data, path)
+        return parse_results(content, path)
     if "kernel_results" not in data:
         raise UsageError(f"{path} holds neither results nor a bundle's results")
     try:
@@ -40,71 +75,99 @@ def _read(path: Path) -> Results | BundleResults:
         raise FormatError(f"{path} is damaged: {error}") from None
 
 
-def _built_cell(result: KernelResult, stored: Results, store: Store) -> CellResult:
-    """The stored cell that these results are about, to the last bit of its artifacts."""
+def _under_one_name(stored: Results, shard: Results, path: Path) -> Results:
+    """The stored results, which a first shard gives its project, config and profile."""
+    if not stored.project and not stored.cells:
+        return stored.but(project=shard.project, config=shard.config, profile=shard.profile)
+    sources = [Source(name=shard.project), *(cell.source for cell in shard.cells if cell.source)]
+    if shard.project and not is_same_project(stored, sources):
+        message = f"results of {shard.project} can't be merged into those of {stored.project}"
+        raise UsageError(message, "choose another --out")
+    if shard.profile != stored.profile or len({shard.config, stored.config} - {None}) > 1:
+        message = f"{path} is of {_matrix_name(shard)}, and the other results of {_matrix_name(stored)}"
+        raise UsageError(f"{message}; {_NOTHING_MERGED}", "check --profile and --out")
+    return stored.but(config=stored.config or shard.config)
+
+
+def _matrix_name(results: Results) -> str:
+    profile = f"profile `{results.profile}`" if results.profile else "no profile"
+    return f"{results.config or 'a config'} with {profile}"
+
+
+def _current(shard: Results, today: Today | None, path: Path) -> Results:
+    marked = today.marked(shard) if today else shard
+    if current_cells(shard) and not current_cells(marked):
+        message = f"{path} was tested on another source, other settings or another lock than the project has now"
+        fix = "merge in a checkout of the commit and the lock that were tested, or into an --out outside the project"
+        raise UsageError(f"{message}; {_NOTHING_MERGED}", fix)
+    return marked
+
+
+def _with_shards(stored: Results, shards: dict[Path, Results], store: Store) -> Results:
+    """The shards must agree on what they tested. Stored results of an older state of the project become stale."""
+    incoming = latest_by_ref([cell for shard in shards.values() for cell in current_cells(shard)])
+    latest = latest_by_ref([*current_cells(stored), *incoming])
+    for path, shard in shards.items():
+        if current_cells(outdated_by(shard, latest, with_settings=True)) != current_cells(shard):
+            message = f"{path} was tested on an older source or other settings than the other results"
+            raise UsageError(f"{message}; {_NOTHING_MERGED}", "run every shard on one commit, with one config")
+    stored = outdated_by(stored, incoming, with_settings=True)
+    for shard in shards.values():
+        untested = {cell.id: cell for cell in [*stored.never_tested, *shard.never_tested]}
+        stored = store.combine(stored.but(never_tested=list(untested.values())), shard.cells, Origin.ELSEWHERE)
+    return stored
+
+
+def _with_kernel_results(stored: Results, results: Sequence[KernelResult], store: Store) -> Results:
+    cells = {cell.id: cell.last_known or cell for cell in stored.cells}
+    builds = [_built_cell(result, cells.get(result.id), store) for result in results]
+    judged = [_judged(result, built, store) for result, built in zip(results, builds, strict=True)]
+    stored = store.combine(stored, judged, Origin.ELSEWHERE)
+    after = {cell.id: cell for cell in stored.cells}
+    for result, cell in zip(results, judged, strict=True):
+        if (after[cell.id].verdict, after[cell.id].tested_at) == (
+            cell.verdict,
+            cell.tested_at,
+        ):  # else a later one stands
+            _keep(result, cell, store)
+    return stored
+
+
+def _built_cell(result: KernelResult, stored: CellResult | None, store: Store) -> CellResult:
+    """The cell that these results are about, to the last bit of its artifacts."""
     record = store.record(result.id)
-    candidates = [cell for cell in stored.cells if cell.id == result.id]
-    if record:
-        candidates.append(record.result)
-    for cell in candidates:
+    for cell in filter(None, [stored, record.result if record else None]):
         same_files = {artifact.path: artifact.sha256 for artifact in cell.artifacts} == result.artifacts
         if same_files and cell.fingerprint == result.fingerprint and cell.stages["import"].status == "passed":
-            return cell
+            if cell is stored or not stored:
+                return cell
+            return cell.but(stale=stored.stale or not have_same_inputs(stored, cell))
     raise UsageError(
-        f"the results for {result.id} belong to another build than the one in {store.folder}; nothing was merged",
+        f"the results for {result.id} belong to another build than the one in {store.folder}; {_NOTHING_MERGED}",
         "check --profile and --out, or make a new bundle and run that",
     )
 
 
-def _keep(result: KernelResult, cell: CellResult, store: Store) -> CellResult:
-    judged = with_kernels(cell, result.report)
-    if not result.report.checks and cell.checks:
-        return cell  # a machine that could not run it undoes nothing
-    write_atomically(store.cell_folder(cell.id) / LOGS["kernels"], result.log)
+def _judged(result: KernelResult, built: CellResult, store: Store) -> CellResult:
+    judged = with_kernels(built, result.report).without(Secrets({}))
+    log = store.log_path(built.id, LOGS["kernels"]) if judged.findings else built.log
+    return judged.but(tested_at=result.tested_at, log=log, log_excerpt=None, reused=False)
+
+
+def _keep(result: KernelResult, cell: CellResult, store: Store) -> None:
+    write_atomically(store.cell_folder(cell.id) / LOGS["kernels"], redact(result.log))
     store.keep_samples(result.report)
-    place = store.log_path(cell.id, LOGS["kernels"]) if judged.findings else cell.log
-    judged = judged.but(tested_at=result.tested_at, log=place, reused=False)
     record = store.record(cell.id)
-    if record and record.result.artifacts == cell.artifacts:
-        store.save_record(record.but(result=judged))
-    return judged
+    if record and record.result.artifacts == cell.artifacts and cell.verdict in BUILT:
+        store.save_record(record.but(result=cell.but(stale=False)))
 
 
-def _with_shard(stored: Results, shard: Results, merged: Merged) -> Results:
-    if stored.project and shard.project and stored.project != shard.project:
-        message = f"results of {shard.project} can't be merged into those of {stored.project}"
-        raise UsageError(message, "choose another --out")
-    dates = {cell.id: cell.tested_at or "" for cell in stored.cells}
-    newer = [cell for cell in shard.cells if (cell.tested_at or "") >= dates.get(cell.id, "")]
-    merged.cells += [cell.id for cell in newer]
-    untested = {cell.id: cell for cell in [*stored.never_tested, *shard.never_tested]}
-    stored = stored.but(project=shard.project, profile=shard.profile, never_tested=list(untested.values()))
-    return with_cells(stored, newer)
-
-
-def _with_known_failures(stored: Results, config: Config | None) -> Results:
-    # A cell that came marked keeps its mark: its own run could resolve `latest`, and this can't.
-    entries = config.known_failures if config else []
-    known = [ExpectedFailure(entry.where, entry.cause, entry.reason) for entry in entries]
-    return stored.but(cells=[cell if cell.known_failure else with_expectations(cell, known) for cell in stored.cells])
-
-
-def merge_files(paths: Sequence[Path], store: Store, config: Config | None) -> Merged:
-    """Every file is checked before anything is changed."""
-    files = [_read(path) for path in paths]
-    bundles = [file for file in files if isinstance(file, BundleResults)]
-    kernel_results = [result for bundle in bundles for result in bundle.kernel_results]
-    merged = Merged(left=[left for bundle in bundles for left in bundle.left])
-
-    def edit(stored: Results) -> Results:
-        for shard in (file for file in files if isinstance(file, Results)):
-            stored = _with_shard(stored, shard, merged)
-        for result in kernel_results:
-            _built_cell(result, stored, store)
-        for result in kernel_results:
-            stored = with_cells(stored, [_keep(result, _built_cell(result, stored, store), store)])
-            merged.cells.append(result.id)
-        return _with_known_failures(stored, config).but(drift=measure_drift(stored.cells, store), changes=None)
-
-    store.change(edit)
-    return merged
+def _with_known_failures(stored: Results, project: Project | None) -> Results:
+    entries = project.config.known_failures if project else []
+    known = [ExpectedFailure(entry.where, entry.cause, entry.reason, entry.matching) for entry in entries]
+    # Its own run could resolve `latest`, and this can't, so then a cell keeps the mark that it came with.
+    if not project or any(LATEST in str(entry.where) for entry in entries):
+        return stored.but(
+            cells=[cell if cell.known_failure else with_expectations(cell, known) for cell in stored.cells]
+        )
+    return stored.but(cells=[with_expectations(cell, known) for cell in stored.cells])

@@ -23,13 +23,19 @@ class LayerSpec(Frozen):
     from_torch_index: bool = False
     # For what lies on this machine, which can change under the same name.
     state: str | None = None
+    content: str | None = None
     is_portable: bool = True
 
     @functools.cached_property
     def name(self) -> str:
-        """Names the folder in the cache, and stands for the content in fingerprints."""
+        """Names the folder in the cache."""
         digest = digest_of(LAYOUT, self.model_dump(exclude_defaults=True))
         return f"{self.role}-{re.sub(r'[^A-Za-z0-9.+-]', '_', self.version)[:32]}-{digest[:12]}"
+
+    @property
+    def identity(self) -> str:
+        """Stands for the content, wherever it lies."""
+        return f"{self.role}-{self.version}-{self.content}" if self.content else self.name
 
     @property
     def title(self) -> str:

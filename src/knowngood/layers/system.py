@@ -6,12 +6,13 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from knowngood.errors import UnavailableError
-from knowngood.files import digest_of
+from knowngood.files import digest_of, sampled_digest
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.messages import Interpreter, decode
 from knowngood.process import run_tool
@@ -57,16 +58,23 @@ def current_python() -> Interpreter:
     return described[0]
 
 
-def _local(role: Role, version: str, path: Path, *state: object, origin_is_folder: bool = False) -> LayerSpec:
+def _local(role: Role, version: str, path: Path, state: Sequence[object], content: Sequence[object]) -> LayerSpec:
     status = path.stat()
     return LayerSpec(
         role=role,
         version=version,
-        origin="folder" if origin_is_folder else "system",
+        origin="folder" if role == "cuda" else "system",  # a toolkit can be mounted into a container
         folder=str(path),
         state=digest_of(status.st_size, status.st_mtime_ns, *state)[:16],
+        content=digest_of(*content)[:12],
         is_portable=False,
     )
+
+
+def _toolkit_content(folder: Path) -> str:
+    if folder == Path("/usr"):  # a distribution's toolkit, which lies among everything else
+        return sampled_digest(folder, ["bin/nvcc", "include/cuda.h", "lib/nvidia-cuda-toolkit"])
+    return sampled_digest(folder, ["bin", "include", "lib64", "nvvm"])
 
 
 def toolkit_in(folder: Path) -> LayerSpec:
@@ -75,7 +83,13 @@ def toolkit_in(folder: Path) -> LayerSpec:
     release = re.search(r"release (\d+\.\d+)", banner)
     if not release:
         raise UnavailableError(f"{nvcc} does not say which CUDA release it is")
-    return _local("cuda", release[1], folder.resolve(), banner, nvcc.stat().st_mtime_ns, origin_is_folder=True)
+    return _local(
+        "cuda",
+        release[1],
+        folder.resolve(),
+        [banner, nvcc.stat().st_mtime_ns],
+        [banner, _toolkit_content(folder.resolve())],
+    )
 
 
 def toolkit() -> LayerSpec:
@@ -98,12 +112,15 @@ def compiler() -> LayerSpec:
     banner = _output(found, "--version")
     major = _output(found, "-dumpversion").strip().partition(".")[0]
     version = CompilerVersion("clang" if "clang" in banner else "gcc", major)
-    return _local("compiler", str(version), Path(found), banner)
+    front_end = _output(found, "-print-prog-name=cc1plus").strip()  # gcc's driver is only a small part of it
+    content = [sampled_digest(Path(program), ["."]) for program in (found, front_end) if os.path.isabs(program)]
+    return _local("compiler", str(version), Path(found), [banner], [banner, *content])
 
 
 def python() -> LayerSpec:
     found = current_python()
-    return _local("python", found.version, Path(found.executable), found.packages)
+    program = Path(found.executable)
+    return _local("python", found.version, program, [found.packages], [found.packages, sampled_digest(program, ["."])])
 
 
 def torch() -> LayerSpec:
@@ -113,4 +130,6 @@ def torch() -> LayerSpec:
     if not found.torch_cuda:
         raise UnavailableError(f"this machine's torch {found.torch} is a CPU build", "install a CUDA build of torch")
     version = TorchVersion.parse(found.torch).built_for(CudaVersion.parse(found.torch_cuda))
-    return _local("torch", str(version), Path(found.torch_folder).parent, found.torch, found.packages)
+    content = sampled_digest(Path(found.torch_folder), ["include", "lib", "utils/cpp_extension.py"])
+    state = [found.torch, found.packages]
+    return _local("torch", str(version), Path(found.torch_folder).parent, state, [*state, content])

@@ -1,13 +1,14 @@
 """matrix.lock: the answer to every question that planning put to an index, by profile."""
 
 from collections.abc import Callable
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import yaml
 
-from knowngood.errors import FormatError, UnavailableError
-from knowngood.files import decode_text, parse_document, write_atomically
+from knowngood.errors import FormatError, NotLockedError, UnavailableError
+from knowngood.files import decode_text, digest_of, parse_document, write_atomically
 from knowngood.layers.spec import LayerSpec
 from knowngood.model import FORMAT, Frozen
 from knowngood.platforms import PLATFORM
@@ -15,6 +16,7 @@ from knowngood.progress import Progress
 
 Answer = TypeVar("Answer")
 _HEADER = "# Written by knowngood. Commit it; `knowngood plan --update` refreshes it.\n"
+USUAL_ORIGIN = ""  # needs no line in the lock
 _NO_PROFILE = "(default)"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -22,6 +24,14 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     def ignore_aliases(self, data: Any) -> bool:
         return True
+
+
+class Asking(Enum):
+    """When an index is asked in place of the lock."""
+
+    IF_UNLOCKED = auto()
+    ALWAYS = auto()
+    NEVER = auto()
 
 
 class LockFile(Frozen):
@@ -51,8 +61,9 @@ def _is_layer(question: str) -> bool:
 
 
 class Lock:
-    def __init__(self, path: Path, profile: str | None, update: bool, progress: Progress) -> None:
-        self._path, self._profile, self._update, self._progress = path, profile or _NO_PROFILE, update, progress
+    def __init__(self, path: Path, profile: str | None, asking: Asking, progress: Progress) -> None:
+        self._path, self._profile, self._asking, self._progress = path, profile or _NO_PROFILE, asking, progress
+        self.may_ask = asking is not Asking.NEVER
         stored = _read(path)
         self._layers = dict(stored.layers)
         # A new profile starts from the others' answers, so that it shares their layers.
@@ -60,18 +71,35 @@ class Lock:
         for name in sorted(stored.profiles, key=lambda name: (name == self._profile, name == _NO_PROFILE)):
             self._stored |= stored.profiles[name]
         self._asked: dict[str, Any] = {}
+        self._forgotten: set[str] = set()
         self._failures: dict[str, UnavailableError] = {}
 
-    def answer(self, question: str, find: Callable[[], Answer]) -> Answer:
-        """The locked answer, or else the one that `find` gives now. It must be plain data."""
+    def answer(self, question: str, find: Callable[[], Answer], origin: str | None = None) -> Answer:
+        """The locked answer, or else the one that `find` gives now. It must be plain data.
+
+        `origin` is the repository that is asked, where another one could answer the same question otherwise.
+        """
+        if origin is not None:
+            self._forget_if_from_elsewhere(question, origin)
         if question in self._failures:
             raise self._failures[question]
         if question not in self._asked:
-            is_locked = question in self._stored and not self._update
+            is_locked = question in self._stored and self._asking is not Asking.ALWAYS
             self._asked[question] = self._stored[question] if is_locked else self._find(question, find)
         return cast(Answer, self._asked[question])
 
+    def _forget_if_from_elsewhere(self, question: str, origin: str) -> None:
+        """Only a digest is kept, since the lock holds no address. The first release kept none, so its answers stand."""
+        key, digest = f"origin of {question}", digest_of(origin)[:12]
+        if self._stored.get(key, digest) != digest:
+            self._stored.pop(question, None)
+            self._forgotten.add(question)
+        if origin != USUAL_ORIGIN or key in self._stored:
+            self._asked[key] = digest
+
     def _find(self, question: str, find: Callable[[], Any]) -> Any:
+        if not self.may_ask:
+            raise NotLockedError(f"the lock has no {question}")
         self._progress.detail("plan", f"resolving {question}")
         try:
             return find()
@@ -82,13 +110,13 @@ class Lock:
             self._progress.note(f"kept the locked {question}: {error}")
             return self._stored[question]
 
-    def layer(self, question: str, pin: Callable[[], LayerSpec]) -> LayerSpec:
+    def layer(self, question: str, pin: Callable[[], LayerSpec], origin: str | None = None) -> LayerSpec:
         def find() -> str:
             spec = pin()
             self._layers[spec.name] = spec
             return spec.name
 
-        name = self.answer(f"layer {question}", find)
+        name = self.answer(f"layer {question}", find, origin)
         if name not in self._layers:
             raise FormatError(f"{self._path} names layer {name} and does not describe it", "run with --update")
         return self._layers[name]
@@ -98,6 +126,7 @@ class Lock:
         stored = _read(self._path)
         layers = {name: spec for name, spec in (stored.layers | self._layers).items() if spec.is_portable}
         earlier = {} if whole_matrix and not self._failures else stored.profiles.get(self._profile, {})
+        earlier = {question: answer for question, answer in earlier.items() if question not in self._forgotten}
         every = sorted((earlier | self._asked).items())
         answers = {question: answer for question, answer in every if not _is_layer(question) or answer in layers}
         profiles = {

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from knowngood.config.load import Project
@@ -12,11 +13,24 @@ from knowngood.model import Package, Source
 from knowngood.plan.lock import Lock
 from knowngood.progress import Progress
 from knowngood.sources import folder, published
+from knowngood.sources.authorship import sort_by_author
+from knowngood.sources.checkout import checkout_of
 from knowngood.sources.snapshot import Snapshot, fingerprint
 
 
+@dataclass(frozen=True)
+class _Tree:
+    """A source's files on this machine."""
+
+    root: Path
+    subdir: str
+    name: str
+    commit: str | None = None
+    is_local: bool = False
+
+
 def source_folder(project: Project) -> Path:
-    path = (project.folder / Path(project.config.source.folder or ".").expanduser()).resolve()
+    path = Path(os.path.realpath(project.folder / Path(project.config.source.folder or ".").expanduser()))
     if not path.is_dir():
         raise project.error(["source"], f"there is no folder {path}", "a path is taken from the config's folder")
     return path
@@ -28,45 +42,74 @@ def source_repository(project: Project) -> tuple[git.Repository, str]:
     if source.git:
         return git.Repository(git.address(source.git, project.folder)), source.subdir or "."
     path = source_folder(project)
-    top = folder.repository_of(path)
-    if not top:
+    checkout = checkout_of(path)
+    if not checkout:
         raise project.error(["matrix", "ref"], f"{path} is in no git repository")
-    return git.Repository(str(top)), os.path.relpath(path / (source.subdir or "."), top)
+    return git.Repository(str(checkout.top)), os.path.relpath(path / (source.subdir or "."), checkout.top)
+
+
+def _release(project: Project, wanted: str, lock: Lock) -> _Tree:
+    source = project.config.source
+    pinned = lock.answer(f"{source.kind} of {wanted}", lambda: published.pin_release(wanted, source.kind).model_dump())
+    package = Package(**pinned)
+    root = published.fetch_release(package, lock.may_ask)
+    return _Tree(root, source.subdir or ".", f"{package.name} {package.version}")
+
+
+def _commit(project: Project, ref: str | None, lock: Lock) -> _Tree:
+    source = project.config.source
+    repository, subdir = source_repository(project)
+    name, wanted = repository.url.rstrip("/").rpartition("/")[2].removesuffix(".git"), ref or source.ref or "HEAD"
+    origin = git.canonical(source.git) if source.git else None
+    try:
+        commit = lock.answer(f"commit of {name} {wanted}", lambda: repository.resolve(wanted), origin)
+    except UsageError as error:
+        key = ["matrix", "ref"] if ref else ["source", "ref"]
+        raise project.error(key, error.message) from None
+    return _Tree(published.fetch_commit(repository, commit, lock.may_ask), subdir, name, commit)
+
+
+def _find_tree(project: Project, ref: str | None, lock: Lock) -> _Tree:
+    source = project.config.source
+    if source.pypi:
+        return _release(project, source.pypi, lock)
+    if source.git or ref:
+        return _commit(project, ref, lock)
+    root, subdir = source_folder(project), source.subdir or "."
+    return _Tree(root, subdir, os.path.basename(os.path.realpath(root / subdir)), is_local=True)
+
+
+def _output_folders(project: Project, outputs: Collection[Path]) -> list[Path]:
+    """Those that are left out whole. reports/ is one once it was used, also for a run that writes elsewhere."""
+    reports = project.folder / "reports"
+    if any(next(reports.rglob(name), None) for name in ("results.json", "history.jsonl", "cells")):
+        return [reports, *outputs]
+    return list(outputs)
 
 
 def take_snapshot(
     project: Project, ref: str | None, lock: Lock, outputs: Collection[Path], progress: Progress
 ) -> Snapshot:
-    source = project.config.source
-    subdir, commit, is_local = source.subdir or ".", None, not (source.pypi or source.git or ref)
-    if source.pypi:
-        wanted = source.pypi
-        pinned = lock.answer(
-            f"{source.kind} of {wanted}", lambda: published.pin_release(wanted, source.kind).model_dump()
-        )
-        package = Package(**pinned)
-        root, name = published.fetch_release(package), f"{package.name} {package.version}"
-    elif not is_local:
-        repository, subdir = source_repository(project)
-        name, wanted = repository.url.rstrip("/").rpartition("/")[2].removesuffix(".git"), ref or source.ref or "HEAD"
-        try:
-            commit = lock.answer(f"commit of {name} {wanted}", lambda: repository.resolve(wanted))
-        except UsageError as error:
-            raise project.error(["matrix", "ref"] if ref else ["source", "ref"], error.message) from None
-        root = published.fetch_commit(repository, commit)
-    else:
-        root = source_folder(project)
-        name = (root / subdir).resolve().name
+    tree = _find_tree(project, ref, lock)
+    root, subdir = tree.root, tree.subdir
     if not (root / subdir).is_dir():
         raise project.error(["source", "subdir"], f"the source has no folder {subdir}")
-    reports = project.folder / "reports"
-    leave_out = [project.lock_path, cache_root(), *outputs, *(path.parent for path in reports.glob("**/results.json"))]
-    files, outside = folder.list_source(root, [path for path in leave_out if path != root], obey_ignores=is_local)
+    leave_out = [project.lock_path, cache_root(), *_output_folders(project, outputs)]
+    checkout = checkout_of(root) if tree.is_local else None
+    try:
+        listed, outside = folder.list_source(root, [path for path in leave_out if path != root], tree.is_local)
+        found = sort_by_author(root, listed, config_name(project, root))
+        content = fingerprint(root, found.files, frozenset(found.unhashed), subdir)
+    except PermissionError as error:
+        fix = "make it readable, or have git ignore it"
+        raise UsageError(f"{error.filename} is part of the source, and can't be read", fix) from None
     if outside:
         progress.note(f"left out {len(outside)} link(s) that lead outside the source, such as {outside[0]}")
-    unhashed = (os.path.relpath(project.path.resolve(), root),) if is_local else ()
-    modified = False
-    if is_local:
-        commit, modified = folder.git_state(root, set(files) - set(unhashed))
-    info = Source(name=name, commit=commit, modified=modified, fingerprint=fingerprint(root, files, unhashed, subdir))
-    return Snapshot(root, tuple(files), subdir, info, unhashed)
+    commit, modified = checkout.state({*found.files} - {*found.unhashed}) if checkout else (tree.commit, False)
+    info = Source(name=tree.name, commit=commit, modified=modified, fingerprint=content)
+    return Snapshot(root, tuple(found.files), subdir, info, frozenset(found.unhashed), tuple(found.products))
+
+
+def config_name(project: Project, root: Path) -> str:
+    """As a snapshot of this folder would list it."""
+    return os.path.relpath(project.path.resolve(), root)

@@ -8,12 +8,12 @@ from knowngood.config.schema import OFF
 from knowngood.data import facts
 from knowngood.data.facts import OLDEST_ON_CONDA
 from knowngood.errors import UnavailableError
-from knowngood.fetch import conda
+from knowngood.fetch import conda, git
 from knowngood.layers import base, compiler, cutlass, image, python, system, toolkit
 from knowngood.layers.provision import Addresses
 from knowngood.layers.spec import LayerSpec
 from knowngood.plan.catalog import Catalog, TorchBuild
-from knowngood.plan.lock import Lock
+from knowngood.plan.lock import USUAL_ORIGIN, Lock
 from knowngood.versions import CompilerVersion, CudaVersion, is_release
 
 
@@ -47,7 +47,7 @@ class Pins:
 
     def base_image(self, name: str) -> LayerSpec:
         tag = name.rpartition("/")[2]
-        return self._lock.layer(f"image {tag}", lambda: image.pin("image", tag, name, "check `base`"))
+        return self._lock.layer(f"image {tag}", lambda: image.pin("image", tag, name, "check `base`"), origin=name)
 
     def toolkit(self, cuda: CudaVersion) -> LayerSpec:
         chosen = self._config.toolkits.get(str(cuda))
@@ -59,7 +59,10 @@ class Pins:
         if chosen or cuda < OLDEST_ON_CONDA:
             name = toolkit_image(self._project, cuda)
             question = f"cuda {cuda} from {name.rpartition('/')[2]}"
-            return self._lock.layer(question, lambda: image.pin("cuda", str(cuda), name, toolkit.how_to_supply(cuda)))
+            origin = name if chosen else None  # `cuda_images` is a mirror, for which the lock still holds
+            return self._lock.layer(
+                question, lambda: image.pin("cuda", str(cuda), name, toolkit.how_to_supply(cuda)), origin
+            )
         return self._lock.layer(f"cuda {cuda}", lambda: toolkit.pin_conda(cuda))
 
     def compiler(self, version: CompilerVersion) -> LayerSpec:
@@ -102,7 +105,10 @@ class Pins:
         return self._lock.layer(f"{', '.join(specs)} for cuda {cuda.version}", pin)
 
     def cutlass(self, value: str) -> LayerSpec:
-        return self._lock.layer(f"cutlass {value}", lambda: self._pin_cutlass(value))
+        # The config's own key may name a fork. The variable names a machine's mirror, for which the lock still holds.
+        is_named = "cutlass_repository" in self._config.model_fields_set and self._catalog.prefers_cutlass_tags
+        origin = git.canonical(self._config.cutlass_repository) if is_named else USUAL_ORIGIN
+        return self._lock.layer(f"cutlass {value}", lambda: self._pin_cutlass(value), origin)
 
     def _pin_cutlass(self, value: str) -> LayerSpec:
         repository = self._catalog.cutlass_repository

@@ -16,7 +16,7 @@ from knowngood.model import PINNED, SYSTEM, Cell
 from knowngood.plan import rules
 from knowngood.plan.catalog import OLDEST_PYTHON, Catalog, TorchBuild
 from knowngood.plan.expand import expand, with_latest_resolved
-from knowngood.plan.lock import Lock
+from knowngood.plan.lock import Asking, Lock
 from knowngood.plan.origins import take_snapshot
 from knowngood.plan.pins import Pins
 from knowngood.progress import Progress
@@ -50,6 +50,7 @@ class ExpectedFailure:
     where: Selector
     cause: str
     reason: str
+    matching: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ class Plan:
     known_failures: list[ExpectedFailure]
     # Each torch version, with its layer for each Python layer. A sample or a shard keeps them all.
     torches: dict[str, dict[str, LayerSpec]]
+
+    @property
+    def cell_ids(self) -> set[str]:
+        """Of the whole matrix."""
+        return {planned.cell.id for planned in self.cells} | {cell.id for cell in self.unselected}
 
 
 @dataclass(frozen=True)
@@ -75,11 +81,12 @@ class _Toolchain:
 
 
 class Planner:
-    def __init__(self, project: Project, update: bool, outputs: Collection[Path], progress: Progress) -> None:
+    def __init__(self, project: Project, asking: Asking, outputs: Collection[Path], progress: Progress) -> None:
         self.project, self._config, self._outputs, self._progress = project, project.config, outputs, progress
-        self.lock = Lock(project.lock_path, project.profile, update, progress)
+        self.lock = Lock(project.lock_path, project.profile, asking, progress)
         self.catalog = Catalog(project, self.lock)
         self._pins = Pins(project, self.lock, self.catalog)
+        self.snapshot = functools.cache(self._take_snapshot)
         self._source = functools.cache(self._read_source)
         self._allows_any_compiler = "allow-unsupported-compiler" in self._config.build.model_dump_json()
         self._own = functools.cache(_find_own)
@@ -101,7 +108,7 @@ class Planner:
     def plan(self, cells: Sequence[Cell], unselected: list[Cell]) -> Plan:
         planned = [self.plan_cell(cell) for cell in cells]
         expected = [
-            ExpectedFailure(with_latest_resolved(entry.where, self.catalog), entry.cause, entry.reason)
+            ExpectedFailure(with_latest_resolved(entry.where, self.catalog), entry.cause, entry.reason, entry.matching)
             for entry in self._config.known_failures
         ]
         torches: dict[str, dict[str, LayerSpec]] = {}
@@ -122,8 +129,11 @@ class Planner:
         except UnavailableError as error:
             return planned(unavailable=error)
 
+    def _take_snapshot(self, ref: str | None) -> Snapshot:
+        return take_snapshot(self.project, ref, self.lock, self._outputs, self._progress)
+
     def _read_source(self, ref: str | None) -> tuple[Snapshot, Traits]:
-        snapshot = take_snapshot(self.project, ref, self.lock, self._outputs, self._progress)
+        snapshot = self.snapshot(ref)
         traits = read_traits(snapshot)
         if self._config.build.kind == "wheel" and not traits.has_python_build:
             raise self.project.error(

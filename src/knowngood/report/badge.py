@@ -1,17 +1,19 @@
 """A badge that says how many built cells are good."""
 
 from knowngood.model import Results
-from knowngood.verdicts import FAILED, GOOD
+from knowngood.verdicts import BUILT, FAILED, GOOD, Verdict
 
 _LABEL, _LETTER_WIDTH, _PADDING = "compatibility", 6.4, 12
 _GREEN, _RED, _GREY = "#1a7f37", "#b42318", "#6e7781"
 
 
 def render_badge(results: Results) -> str:
-    built = [cell for cell in results.cells if cell.verdict in GOOD | FAILED and not cell.stale]
+    built = [cell for cell in results.cells if cell.verdict in BUILT and not cell.stale]
     good = sum(cell.verdict in GOOD for cell in built)
     unexpected = any(cell.verdict in FAILED and not cell.known_failure for cell in built)
     text = f"{good} of {len(built)} good" if built else "not tested"
+    if built and (unknown := sum(cell.stale or cell.verdict is Verdict.ERROR for cell in results.cells)):
+        text += f", {unknown} not known"
     colour = _GREEN if good else _GREY
     if unexpected:
         colour = _RED

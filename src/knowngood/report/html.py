@@ -13,15 +13,27 @@ from knowngood.report import summary
 from knowngood.report.lookup import evidence_of
 from knowngood.results import lookup
 from knowngood.results.blame import blame_axes
+from knowngood.results.gpus import cautions, least_driver
 from knowngood.results.history import Entry
-from knowngood.results.routes import how_to_change
-from knowngood.verdicts import GOOD
+from knowngood.results.routes import how_to_change, update_driver
+from knowngood.verdicts import BUILT, GOOD
 
 _PAGE = Path(__file__).with_name("page")
 _SHOWN = {
     "versions", "stages", "findings", "workarounds", "notes", "known_failure", "checks", "log_excerpt", "stale",
     "artifacts",
 }  # fmt: skip
+
+
+def _by_gpu(cell: CellResult, gpus: Sequence[str]) -> dict[str, Any]:
+    """What differs from the cell's usual answer for some GPUs. The key "" stands for no GPU in particular."""
+    drivers = {gpu: least_driver(cell, gpu) for gpu in gpus}
+    notes = {gpu: cautions(cell, gpu) for gpu in ("", *gpus)}
+    usual = least_driver(cell, None)
+    return {
+        "drivers": {gpu: driver for gpu, driver in drivers.items() if driver != usual},
+        "cautions": {gpu: lines for gpu, lines in notes.items() if lines},
+    }
 
 
 def _cell(cell: CellResult, history: Sequence[Entry], options: str) -> dict[str, Any]:
@@ -31,10 +43,12 @@ def _cell(cell: CellResult, history: Sequence[Entry], options: str) -> dict[str,
         "axes": cell.axes,
         "verdict": cell.verdict,
         "why": cell.rule_detail,
-        "driver": lookup.least_driver(cell),
+        "driver": least_driver(cell, None),
     }
     if cell.verdict in GOOD or "arch" in cell.axes:
         data["gpus"] = [gpu for gpu in CAPABILITIES if not lookup.differences(cell, {"gpu": gpu})]
+    if cell.verdict in GOOD:
+        data |= _by_gpu(cell, data["gpus"])
     data["history"] = [
         entry.model_dump(mode="json", include={"run", "verdict", "cause", "commit"}) for entry in history
     ]
@@ -49,6 +63,11 @@ def _cell(cell: CellResult, history: Sequence[Entry], options: str) -> dict[str,
     return {name: value for name, value in data.items() if value or name == "gpus"}
 
 
+def _drivers_in(described: Sequence[dict[str, Any]]) -> set[int]:
+    known = [cell.get("known", cell) for cell in described]
+    return {driver for cell in known for driver in (cell.get("driver", 0), *cell.get("drivers", {}).values())}
+
+
 def render_page(results: Results, history: Sequence[Entry]) -> str:
     import jinja2
 
@@ -57,10 +76,12 @@ def render_page(results: Results, history: Sequence[Entry]) -> str:
         by_cell.setdefault(entry.id, []).append(entry)
     options = f" --profile {shlex.quote(results.profile)}" if results.profile else ""
     cells = results.all_cells
+    described = [_cell(cell, by_cell.get(cell.id, []), options) for cell in cells]
     data = {
         "axes": summary.axes_of(cells),
-        "cells": [_cell(cell, by_cell.get(cell.id, []), options) for cell in cells],
+        "cells": described,
         "gpus": facts.gpus(),
+        "updates": {driver: update_driver(driver) for driver in _drivers_in(described)},
         "costs": lookup.CHANGE_COSTS,
         "nearest": lookup.NEAREST,
     }
@@ -73,6 +94,7 @@ def render_page(results: Results, history: Sequence[Entry]) -> str:
         counts=summary.counts(cells),
         date=max((cell.tested_at or "" for cell in results.cells), default="")[:10],
         changes=None if results.changes is None else summary.change_groups(results.changes),
+        built=sum(cell.verdict in BUILT and not cell.stale for cell in results.cells),
         patterns=blame_axes(results.cells),
         findings={cell.id: cell.findings[0] for cell in results.cells if cell.findings},
         cross={"headers": headers, "rows": rows},

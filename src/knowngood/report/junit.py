@@ -16,7 +16,7 @@ def _text(text: str) -> str:
 
 def _kind(cell: CellResult) -> tuple[str, str]:
     """The element for a cell that is not good, and the suite's count of those."""
-    if cell.verdict in FAILED and not cell.known_failure:
+    if cell.verdict in FAILED and not (cell.known_failure or cell.stale):
         return "failure", "failures"
     if cell.verdict is Verdict.ERROR:
         return "error", "errors"
@@ -32,11 +32,11 @@ def render_junit(results: Results) -> str:
             suite, "testcase", classname="matrix", name=_text(name), time=str(cell.seconds or 0)
         )
         tally["tests"] += 1
-        if cell.verdict in GOOD:
+        if cell.verdict in GOOD and not cell.stale:
             continue
         tag, counter = _kind(cell)
         tally[counter] += 1
-        message = _text(f"{cell.verdict}: {cell.rule_detail or summary.remark(cell)}")
+        message = _text(f"{summary.verdict_of(cell)}: {cell.rule_detail or summary.remark(cell)}")
         ElementTree.SubElement(case, tag, message=message).text = _text(render_findings(cell.findings)) or None
     suite.attrib |= {name: str(count) for name, count in tally.items()}
     ElementTree.indent(suite)

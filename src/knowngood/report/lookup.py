@@ -1,81 +1,82 @@
 """A look-up's answer, for a terminal."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from knowngood.machine.here import Here
 from knowngood.model import CellResult
 from knowngood.report.findings import wrapped
-from knowngood.report.text import plural, printable
+from knowngood.report.text import paragraphs, plural, printable, titled
+from knowngood.results.gpus import cautions
 from knowngood.results.lookup import Answer, Query, differences
 from knowngood.results.routes import how_to_change
-from knowngood.verdicts import Verdict
+from knowngood.verdicts import GOOD, Verdict
 
 _MOST = 10
 
 
 def evidence_of(cell: CellResult) -> str:
-    source = cell.source
-    commit = f", commit {source.commit[:7]}{' with changes' * source.modified}" if source and source.commit else ""
-    gpu = f" on {cell.gpu.name}" if cell.gpu and cell.verdict is Verdict.VERIFIED else ""
-    workaround = f", with workaround: {'; '.join(cell.workarounds)}" if cell.workarounds else ""
-    return f"tested{gpu} {(cell.tested_at or '')[:10]}{commit}{workaround}"
+    words = f"tested {(cell.tested_at or '')[:10]}"
+    if cell.gpu and cell.verdict is Verdict.VERIFIED:
+        words = words.replace("tested", f"tested on {cell.gpu.name}")
+    if cell.source and cell.source.commit:
+        words += f", commit {cell.source.commit[:7]}"
+        if cell.source.modified:
+            words += " with changes"
+    if cell.workarounds:
+        words += f", with workaround: {'; '.join(cell.workarounds)}"
+    return words
 
 
-def _listing(title: str, cells: Sequence[CellResult]) -> str:
-    lines = [f"  {printable(cell.id)}\n{wrapped(evidence_of(cell), '    ')}" for cell in cells[:_MOST]]
-    return (
-        "\n".join([title, *lines, *[f"  and {len(cells) - _MOST} more, which --json lists"] * (len(cells) > _MOST)])
-        if cells
-        else ""
-    )
+def _details(cell: CellResult, query: Query) -> list[str]:
+    lines = [evidence_of(cell)]
+    if cell.verdict in GOOD:
+        lines += [f"but {caution}" for caution in cautions(cell, query.get("gpu"))]
+    return [wrapped(line, "    ") for line in lines]
 
 
-def _failing(cells: Sequence[CellResult]) -> list[str]:
-    reasons: dict[str, list[CellResult]] = {}
-    for cell in sorted(cells, key=lambda cell: not cell.findings):
-        reason = (
-            f"fails, because {cell.findings[0].message} ({cell.cause})"
-            if cell.findings
-            else f"unsupported, because {cell.rule_detail}"
-        )
-        reasons.setdefault(reason, []).append(cell)
-    return [
-        _listing(wrapped(f"{reason}:"), group)
-        if group[0].findings
-        else wrapped(f"{reason}: {plural(len(group), 'cell')}")
-        for reason, group in list(reasons.items())[:_MOST]
-    ]
+def _listing(title: str, cells: Sequence[CellResult], query: Query) -> str:
+    lines = [line for cell in cells[:_MOST] for line in (f"  {printable(cell.id)}", *_details(cell, query))]
+    if len(cells) > _MOST:
+        lines.append(f"  and {len(cells) - _MOST} more, which --json lists")
+    return titled(wrapped(title), lines)
+
+
+def _failing(cells: Sequence[CellResult], query: Query) -> list[str]:
+    failed: dict[str, list[CellResult]] = {}
+    for cell in (cell for cell in cells if cell.findings):
+        failed.setdefault(f"fails, because {cell.findings[0].message} ({cell.cause}):", []).append(cell)
+    ruled_out = Counter(cell.rule_detail for cell in cells if not cell.findings)
+    blocks = [_listing(title, group, query) for title, group in failed.items()]
+    blocks += [wrapped(f"unsupported, because {why}: {plural(count, 'cell')}") for why, count in ruled_out.items()]
+    return blocks[:_MOST]
 
 
 def route_to(cell: CellResult, query: Query) -> str:
-    steps = how_to_change(cell)
-    lines = [f"  {printable(cell.id)}: {cell.verdict}", wrapped(evidence_of(cell), "    ")]
-    return "\n".join(
-        [*lines, *(f"      {printable(steps[name])}" for name in differences(cell, query) if name in steps)]
-    )
+    steps = how_to_change(cell, query.get("gpu"))
+    commands = [f"      {printable(steps[name])}" for name in differences(cell, query) if name in steps]
+    return "\n".join([f"  {printable(cell.id)}: {cell.verdict}", *_details(cell, query), *commands])
 
 
 def render_answer(answer: Answer, query: Query) -> str:
+    verified = [cell for cell in answer.matches if cell.verdict is Verdict.VERIFIED]
     loads = [cell for cell in [*answer.matches, *answer.unproved] if cell.verdict is Verdict.LOADS]
     blocks = [
-        _listing(
-            "verified (its kernels gave right results):",
-            [cell for cell in answer.matches if cell.verdict is Verdict.VERIFIED],
-        ),
-        _listing("loads (it builds and imports; its kernels were not run):", loads),
-        *_failing(answer.failing),
-        f"never tested: {plural(answer.never_tested, 'cell')}" if answer.never_tested else "",
+        _listing("verified (its kernels gave right results):", verified, query),
+        _listing("loads (it builds and imports; its kernels were not run):", loads, query),
+        *_failing(answer.failing, query),
     ]
+    if answer.stale:
+        cells = plural(len(answer.stale), "cell")
+        blocks.append(wrapped(f"not known: {cells} tested on an older source, settings or components; run them again"))
+    if answer.never_tested:
+        blocks.append(f"never tested: {plural(answer.never_tested, 'cell')}")
     if not any(blocks):
         blocks = ["never tested: no cell has this combination"]
     if not answer.matches:
         routes = [route_to(cell, query) for cell in answer.nearest]
-        blocks.append(
-            "\n".join(["nearest known good, and how to get there:", *routes])
-            if routes
-            else "no known-good cell is near"
-        )
-    return "\n\n".join(filter(None, blocks))
+        blocks.append(titled("nearest known good, and how to get there:", routes) or "no known-good cell is near")
+    return paragraphs(*blocks)
 
 
 def render_machine(here: Here) -> str:

@@ -41,7 +41,7 @@ def _failed_cell(cell: CellResult) -> str:
 def _failures(cells: Sequence[CellResult]) -> list[str]:
     alike: dict[str, list[CellResult]] = {}
     for cell in cells:
-        if cell.findings:
+        if cell.findings and not cell.stale:
             alike.setdefault(render_findings(cell.findings, most=_MOST_SYMBOLS), []).append(cell)
     blocks = []
     for explanation, group in alike.items():
@@ -83,13 +83,14 @@ def render_section(results: Results) -> str:
 
 def render_markdown(results: Results) -> str:
     cells, tested = results.cells, summary.tested(results.cells)
-    commits = {(cell.source.commit[:12], cell.source.modified) for cell in tested if cell.source and cell.source.commit}
+    sources = [cell.source for cell in tested if cell.source and not cell.stale]
+    commits = {(source.commit[:12], source.modified) for source in sources if source.commit}
     source = "; ".join(
         f"commit {markdown(commit)}{' with uncommitted changes' * modified}" for commit, modified in sorted(commits)
     )
     ruled_out = [[str(count), rule, detail] for count, rule, detail in summary.ruled_out(cells)]
     headers, crossed = summary.cross_table(tested)
-    gpus = _gpu_rows(tested)
+    gpus = _gpu_rows([cell for cell in tested if not cell.stale])
     notes = sorted({note for cell in tested for note in [*cell.notes, *(f"workaround: {w}" for w in cell.workarounds)]})
     blocks = [
         f"# Compatibility of {markdown(results.project or 'the extension')}",
@@ -105,7 +106,12 @@ def render_markdown(results: Results) -> str:
             'Each binary against the other torch releases, with no rebuild. "Links" is not "works".',
             table(headers, crossed),
         ),
-        *_section("GPUs", table(["binary", "device code", "runs on compute capability", "least driver"], gpus)),
+        *_section(
+            "GPUs",
+            table(
+                ["binary", "device code", "runs on compute capability", "least driver (for PTX: its toolkit's)"], gpus
+            ),
+        ),
         *_section(
             "Drift between cells",
             "\n".join(f"- {markdown(line)}" for d in results.drift for line in summary.drift_lines(d)),

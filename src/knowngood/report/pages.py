@@ -6,17 +6,19 @@ from pathlib import Path
 from knowngood.errors import UsageError
 from knowngood.files import write_atomically
 from knowngood.model import Results
+from knowngood.own_files import README_END, README_START
 from knowngood.report.badge import render_badge
 from knowngood.report.html import render_page
 from knowngood.report.junit import render_junit
 from knowngood.report.markdown import render_markdown, render_section
 from knowngood.results.history import read_history
+from knowngood.results.store import require_no_foreign_reports
 
-START, END = b"<!-- knowngood:start -->", b"<!-- knowngood:end -->"
 _STEP_SUMMARY_BYTES = 1_000_000  # GitHub drops a larger one
 
 
 def write_reports(results: Results, folder: Path) -> None:
+    require_no_foreign_reports(folder)
     markdown = render_markdown(results)
     write_atomically(folder / "compatibility.md", markdown)
     write_atomically(folder / "index.html", render_page(results, read_history(folder)))
@@ -33,11 +35,13 @@ def update_readme(results: Results, path: Path) -> None:
         content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    before, start, rest = content.partition(START)
-    _, end, after = rest.partition(END)
+    before, start, rest = content.partition(README_START)
+    _, end, after = rest.partition(README_END)
     if not (start and end):
-        raise UsageError(f"{path} has no place for the table", f"add the lines {START.decode()} and {END.decode()}")
+        raise UsageError(
+            f"{path} has no place for the table", f"add the lines {README_START.decode()} and {README_END.decode()}"
+        )
     section = f"\n{render_section(results)}\n".encode()
     if b"\r\n" in content:
         section = section.replace(b"\n", b"\r\n")
-    write_atomically(path.resolve(), before + START + section + END + after)
+    write_atomically(path.resolve(), before + README_START + section + README_END + after)

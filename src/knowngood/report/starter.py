@@ -7,7 +7,6 @@ from knowngood.sources.survey import Survey
 from knowngood.versions import numbers
 
 WORKFLOW = Path(__file__).with_name("workflow.yml")
-NOXFILE = "import knowngood.nox\n\nknowngood.nox.register()\n"
 
 
 def _value(value: object) -> str:

@@ -9,21 +9,19 @@ from knowngood.report.text import plural
 from knowngood.verdicts import Verdict
 from knowngood.versions import natural_key
 
-NEVER_TESTED = "never tested"
+NEVER_TESTED, STALE = "never tested", "stale"
 
 
 def verdict_of(cell: CellResult) -> str:
-    return str(cell.verdict or NEVER_TESTED)
+    return STALE if cell.stale else str(cell.verdict or NEVER_TESTED)
 
 
 def counts(cells: Sequence[CellResult]) -> str:
     tally = Counter(map(verdict_of, cells))
-    known = Counter(verdict_of(cell) for cell in cells if cell.known_failure)
-    parts = [
-        f"{tally[name]} {name}" + (f" ({known[name]} known)" if known[name] else "")
-        for name in (*Verdict, NEVER_TESTED)
-        if tally[name]
-    ]
+    known = Counter(verdict_of(cell) for cell in cells if cell.known_failure and not cell.stale)
+    parts = []
+    for name in (name for name in (*Verdict, STALE, NEVER_TESTED) if tally[name]):
+        parts.append(f"{tally[name]} {name} ({known[name]} known)" if known[name] else f"{tally[name]} {name}")
     return f"{plural(len(cells), 'cell')}: {', '.join(parts)}"
 
 
@@ -43,11 +41,11 @@ def ruled_out(cells: Sequence[CellResult]) -> list[tuple[int, str, str]]:
 
 def remark(cell: CellResult) -> str:
     """The few words that stand beside a verdict."""
+    if cell.stale:
+        return f"was {cell.verdict}, on an older source, settings or components"
     parts = [_detail(cell)]
     if cell.workarounds:
         parts.append("with workaround")
-    if cell.stale:
-        parts.append("older source")
     if cell.reused:
         parts.append(f"from {(cell.tested_at or '')[:16].replace('T', ' ')}")
     return "; ".join(filter(None, parts))
@@ -76,7 +74,7 @@ def cross_word(entry: LoadedWith) -> str:
 
 def cross_table(cells: Sequence[CellResult]) -> tuple[list[str], list[list[str]]]:
     """Headers and rows of the built-here-loaded-there table. Cells of one toolchain that agree share a row."""
-    built = [cell for cell in cells if cell.loaded_with]
+    built = [cell for cell in cells if cell.loaded_with and not cell.stale]
     torches = sorted(
         {*(e.torch for cell in built for e in cell.loaded_with), *(cell.versions["torch"] for cell in built)},
         key=natural_key,

@@ -64,7 +64,7 @@ def failure_blocks(cells: Sequence[CellResult], folder: Path | None) -> list[str
     """Cells that fail alike are explained once."""
     alike: dict[str, list[CellResult]] = {}
     for cell in cells:
-        if cell.findings:
+        if cell.findings and not cell.stale:
             alike.setdefault(render_findings(cell.findings, "  ", _MOST_SYMBOLS), []).append(cell)
     blocks = []
     for explanation, group in alike.items():

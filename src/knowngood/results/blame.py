@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from knowngood.model import CellResult, axis_order
-from knowngood.verdicts import FAILED, GOOD
+from knowngood.verdicts import BUILT
 from knowngood.versions import is_release, natural_key, numbers
 
+_MOST_NAMED = 3
 _TITLES = {"cuda": "CUDA", "cutlass": "CUTLASS", "python": "Python"}
 # Where the cells can't tell two axes apart, the one that the cause is about is kept.
 _ABOUT = {
@@ -29,19 +30,21 @@ class _Condition:
         if value is None or self.sign == "in":
             return value in self.values
         (family, found), (wanted_family, bound) = _rank(self.axis, value), _rank(self.axis, self.values[0])
-        return bool(found) and family == wanted_family and (found >= bound if self.sign == ">=" else found <= bound)
+        if not found or family != wanted_family:
+            return False
+        return found >= bound if self.sign == ">=" else found <= bound
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """Every tested cell that meets `when` fails with this cause."""
+    """Every tested cell that meets `when` fails with this cause. `when` names only values that were tested."""
 
     when: str
     cause: str
     cells: list[str]
 
     def __str__(self) -> str:
-        where = f"whenever {self.when}" if self.when else "in every cell"
+        where = f"whenever {self.when}" if self.when else "in every tested cell"
         count = "the 1 such cell that was" if len(self.cells) == 1 else f"all {len(self.cells)} such cells that were"
         return f"fails {where}: {self.cause} ({count} tested)"
 
@@ -80,27 +83,25 @@ def _loosened(conditions: list[_Condition], others: Sequence[CellResult], cause:
     return conditions
 
 
-def _describe(conditions: Sequence[_Condition]) -> str:
+def _describe(conditions: Sequence[_Condition], cells: Sequence[CellResult]) -> str:
+    """By the values that these cells have. A bound would speak of releases that nobody tried."""
     parts = []
     for axis in dict.fromkeys(condition.axis for condition in conditions):
-        first, *rest = (condition for condition in conditions if condition.axis == axis)
-        if first.sign == "in" or (rest and rest[0].values == first.values):
-            text = "is " + " or ".join(first.values)
-        else:
-            text = f"is {first.values[0]} to {rest[0].values[0]}" if rest else f"{first.sign} {first.values[0]}"
-        parts.append(f"{_TITLES.get(axis, axis)} {text}")
+        values = sorted({cell.axes[axis] for cell in cells}, key=natural_key)
+        text = " or ".join(values)
+        if len(values) > _MOST_NAMED and all(c.sign != "in" for c in conditions if c.axis == axis):
+            text = f"any of the {len(values)} tested from {values[0]} to {values[-1]}"
+        parts.append(f"{_TITLES.get(axis, axis)} is {text}")
     return " and ".join(parts)
 
 
 def blame_axes(cells: Sequence[CellResult], most: int = 20) -> list[Pattern]:
     """Only cells that were built count, for and against. Errors, older sources and untested cells say nothing."""
-    tested = [cell for cell in cells if cell.verdict in GOOD | FAILED and not cell.stale]
+    tested = [cell for cell in cells if cell.verdict in BUILT and not cell.stale]
     patterns: list[Pattern] = []
     for cause in dict.fromkeys(cell.cause for cell in tested if cell.cause):
-        failing, others = (
-            [cell for cell in tested if cell.cause == cause],
-            [cell for cell in tested if cell.cause != cause],
-        )
+        failing = [cell for cell in tested if cell.cause == cause]
+        others = [cell for cell in tested if cell.cause != cause]
         left = failing
         while left and len(patterns) < most:
             whole = _box(left)
@@ -109,7 +110,8 @@ def blame_axes(cells: Sequence[CellResult], most: int = 20) -> list[Pattern]:
                 left = left[1:]
                 continue
             conditions = _loosened(conditions, others, cause)
-            covered = {cell.id: None for cell in _meeting(conditions, failing)}
-            patterns.append(Pattern(_describe(conditions), cause, list(covered)))
+            met = _meeting(conditions, failing)
+            covered = dict.fromkeys(cell.id for cell in met)
+            patterns.append(Pattern(_describe(conditions, met), cause, list(covered)))
             left = [cell for cell in left if cell.id not in covered]
     return sorted(patterns, key=lambda pattern: -len(pattern.cells))

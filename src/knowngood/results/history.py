@@ -8,7 +8,7 @@ from typing import Literal
 from knowngood.errors import FormatError
 from knowngood.files import decode_text, parse_json_document, write_atomically
 from knowngood.model import FORMAT, CellResult, Change, Frozen, Results
-from knowngood.verdicts import FAILED, GOOD, Verdict
+from knowngood.verdicts import BUILT, GOOD, Verdict
 
 HISTORY = "history.jsonl"
 
@@ -72,7 +72,7 @@ def _kind(old: Entry | None, new: Entry) -> Literal["broken", "fixed", "added", 
 def _is_news(cell: CellResult, old: Entry | None) -> bool:
     """An error says nothing, and a run without a GPU says nothing about a kernel that failed."""
     hides_failure = cell.verdict is Verdict.LOADS and old is not None and old.verdict is Verdict.KERNEL_FAILED
-    return cell.verdict in GOOD | FAILED and not cell.stale and not hides_failure
+    return cell.verdict in BUILT and not cell.stale and not hides_failure
 
 
 def record_run(results: Results, tested: Iterable[str], folder: Path, run: str) -> Results:

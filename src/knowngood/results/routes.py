@@ -7,11 +7,12 @@ from knowngood.config.schema import PYTORCH_INDEX
 from knowngood.data import facts
 from knowngood.data.facts import OLDEST_ON_CONDA
 from knowngood.model import CellResult
-from knowngood.results.lookup import least_driver, value_of
+from knowngood.results.gpus import NO_KNOWN_DRIVER, least_driver
+from knowngood.results.lookup import value_of
 from knowngood.versions import CompilerVersion, CudaVersion, TorchVersion, minor_of, numbers
 
 
-def how_to_change(cell: CellResult) -> dict[str, str]:
+def how_to_change(cell: CellResult, gpu: str | None = None) -> dict[str, str]:
     """For each thing that can differ, how to get this cell's."""
     steps = {}
     if torch := value_of(cell, "torch"):
@@ -25,10 +26,16 @@ def how_to_change(cell: CellResult) -> dict[str, str]:
         steps["python"] = f"uv venv --python {python}"
     if ref := _cutlass_ref(cell):
         steps["cutlass"] = f'git -C "$CUTLASS_DIR" checkout {shlex.quote(ref.lstrip("-"))}'
-    capabilities = ", ".join(dict.fromkeys(gpu for artifact in cell.artifacts for gpu in artifact.runs_on))
+    capabilities = ", ".join(dict.fromkeys(name for artifact in cell.artifacts for name in artifact.runs_on))
     steps["gpu"] = f"# use a GPU of compute capability {capabilities}"
-    steps["driver"] = f"# update the NVIDIA driver to {least_driver(cell)} or newer"
+    steps["driver"] = update_driver(least_driver(cell, gpu))
     return steps
+
+
+def update_driver(least: int) -> str:
+    if least == NO_KNOWN_DRIVER:
+        return "# install the NVIDIA driver that came with this CUDA, or a newer one"
+    return f"# update the NVIDIA driver to {least} or newer"
 
 
 def _install_torch(torch: TorchVersion) -> str:

@@ -7,49 +7,41 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from knowngood.errors import FormatError, UsageError
-from knowngood.files import locked, parse_json_document, write_atomically
+from knowngood.files import digest_of, locked, parse_json_document, write_atomically
 from knowngood.messages import KernelReport
 from knowngood.model import BuildRecord, CellResult, Results, axis_order
+from knowngood.own_files import require_replaceable
+from knowngood.redaction import Secrets
 from knowngood.results.history import read_history
+from knowngood.results.precedence import Origin, have_same_inputs, ran_on_a_gpu, standing
 from knowngood.verdicts import Verdict
 from knowngood.versions import natural_key
 
 RESULTS = "results.json"
+REPORTS = ("compatibility.md", "index.html", "junit.xml", "badge.svg")
+_LONGEST_NAME = 240  # file systems allow 255 bytes, and a lock's name adds to it
+_OTHER_OUT = "choose another folder with --out, or move that away"
 
 
 def read_results(path: Path) -> Results:
     try:
-        return parse_json_document(Results, path.read_bytes(), path)
+        return parse_results(path.read_bytes(), path)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}", "`knowngood run` writes results") from None
 
 
-def supersedes(new: CellResult, old: CellResult) -> bool:
-    """What a GPU showed is not undone by a run that had none."""
-    same_source = bool(new.source and old.source and new.source.fingerprint == old.source.fingerprint)
-    if new.verdict is Verdict.LOADS and same_source and new.versions == old.versions:
-        if old.verdict is Verdict.VERIFIED:
-            return False
-        if old.verdict is Verdict.KERNEL_FAILED:
-            return new.fingerprint != old.fingerprint  # other flags or tests may have cured it
-    return True
+def parse_results(content: bytes, origin: object) -> Results:
+    results = parse_json_document(Results, content, origin)
+    return results.but(cells=list(map(_from_any_release, results.cells)))
 
 
-def with_cells(results: Results, cells: Iterable[CellResult]) -> Results:
-    merged = {cell.id: cell for cell in results.cells}
-    for cell in cells:
-        old = merged.get(cell.id)
-        known = old.last_known if old and old.verdict is Verdict.ERROR else old
-        if known and cell.verdict is Verdict.ERROR:
-            merged[cell.id] = cell.but(last_known=known)
-        else:
-            merged[cell.id] = known if known and not supersedes(cell, known) else cell
-    untested = [cell for cell in results.never_tested if cell.id not in merged]
-    return results.but(cells=sorted(merged.values(), key=_table_order), never_tested=untested)
-
-
-def _table_order(cell: CellResult) -> list[object]:
-    return [(axis_order(axis), natural_key(cell.axes[axis])) for axis in sorted(cell.axes, key=axis_order)]
+def _from_any_release(cell: CellResult) -> CellResult:
+    """The first release stored `build.env` and logs as they were, secrets and all."""
+    if cell.last_known:
+        cell = cell.but(last_known=_from_any_release(cell.last_known))
+    if cell.inputs or not cell.build_settings:
+        return cell
+    return cell.without(Secrets(cell.build_settings))
 
 
 def as_json(results: Results) -> str:
@@ -62,6 +54,23 @@ def as_json(results: Results) -> str:
 
     fields = (f"{json.dumps(name)}: {value(content)}" for name, content in results.model_dump(mode="json").items())
     return "{\n" + ",\n".join(fields) + "\n}\n"
+
+
+def require_no_foreign_reports(folder: Path) -> None:
+    for name in REPORTS:
+        require_replaceable(folder / name, _OTHER_OUT)
+
+
+def folder_name(cell: str) -> str:
+    if "/" in cell or cell.startswith("."):
+        raise FormatError(f"{cell!r} is not a cell's id")
+    if len(cell) <= _LONGEST_NAME:
+        return cell
+    return f"{cell[: _LONGEST_NAME - 17]}.{digest_of(cell)[:16]}"
+
+
+def _table_order(cell: CellResult) -> list[object]:
+    return [(axis_order(axis), natural_key(cell.axes[axis])) for axis in sorted(cell.axes, key=axis_order)]
 
 
 class Store:
@@ -82,25 +91,59 @@ class Store:
     def read(self) -> Results:
         return read_results(self.path) if self.path.exists() else Results(cells=[])
 
-    def require_readable(self) -> None:
-        """A damaged or newer file is refused before any work."""
+    def require_usable(self) -> None:
+        """Before any work: a damaged or newer file is refused, and so is a file of the user's that is in our way."""
         self.read()
         read_history(self.folder)
+        require_no_foreign_reports(self.folder)
+        has_files = any(self._cells.glob("[!.]*"))
+        is_ours = self.path.exists() or (self._cells / ".locks").is_dir() or any(self._cells.glob("*/build.*"))
+        if has_files and not is_ours:
+            raise UsageError(f"{self._cells} was not written by knowngood, which keeps its logs there", _OTHER_OUT)
 
     def change(self, edit: Callable[[Results], Results]) -> Results:
         """Read, edit and write under a lock, so that two runs can share the folder."""
         with self._lock(RESULTS):
-            results = edit(self.read())
-            write_atomically(self.path, as_json(results))
-        return results
+            before = self.read()
+            after = edit(before)
+            self._keep_gpu_results(before, after)
+            write_atomically(self.path, as_json(after))
+        return after
+
+    def combine(self, results: Results, cells: Iterable[CellResult], origin: Origin) -> Results:
+        """Each cell with the result that stands, among the stored one, the new one and what a GPU once showed."""
+        merged = {cell.id: cell for cell in results.cells}
+        for cell in cells:
+            merged[cell.id] = standing(merged.get(cell.id), cell, origin)
+            if merged[cell.id].verdict is Verdict.LOADS:
+                merged[cell.id] = standing(self._gpu_result(merged[cell.id]), merged[cell.id], origin)
+        untested = [cell for cell in results.never_tested if cell.id not in merged]
+        return results.but(cells=sorted(merged.values(), key=_table_order), never_tested=untested)
+
+    def _gpu_result_path(self, cell: CellResult) -> Path:
+        return self._cells / ".gpu" / f"{digest_of(cell.id, cell.inputs and cell.inputs.model_dump())[:32]}.json"
+
+    def _keep_gpu_results(self, before: Results, after: Results) -> None:
+        """By their inputs, so that undoing an edit brings back what a GPU showed, the failures too."""
+
+        def on_a_gpu(results: Results) -> dict[tuple[object, ...], CellResult]:
+            known = (cell.last_known or cell for cell in results.cells)
+            return {(c.id, c.fingerprint, c.verdict, c.tested_at): c for c in known if c.inputs and ran_on_a_gpu(c)}
+
+        old, new = on_a_gpu(before), on_a_gpu(after)
+        for key, cell in (old | new).items():
+            if (key in old) != (key in new):
+                write_atomically(self._gpu_result_path(cell), BuildRecord(result=cell).model_dump_json())
+
+    def _gpu_result(self, cell: CellResult) -> CellResult | None:
+        record = _read_record(self._gpu_result_path(cell))
+        return record.result if record and have_same_inputs(record.result, cell) else None
 
     def cell_folder(self, cell: str) -> Path:
-        if "/" in cell or cell.startswith("."):
-            raise FormatError(f"{cell!r} is not a cell's id")
-        return self._cells / cell
+        return self._cells / folder_name(cell)
 
     def cell_lock(self, cell: str) -> contextlib.AbstractContextManager[bool]:
-        return self._lock(cell)
+        return self._lock(folder_name(cell))
 
     def log_path(self, cell: str, name: str) -> str:
         """As results.json gives it."""
@@ -115,11 +158,14 @@ class Store:
         return self._cells / ".samples" / "".join(filter(str.isalnum, sha256))
 
     def record(self, cell: str) -> BuildRecord | None:
-        """None also for one that can't be read: it is only a cache of work."""
-        path = self.cell_folder(cell) / "build.json"
-        with contextlib.suppress(OSError, FormatError):
-            return parse_json_document(BuildRecord, path.read_bytes(), path)
-        return None
+        return _read_record(self.cell_folder(cell) / "build.json")
 
     def save_record(self, record: BuildRecord) -> None:
         write_atomically(self.cell_folder(record.result.id) / "build.json", record.model_dump_json())
+
+
+def _read_record(path: Path) -> BuildRecord | None:
+    """None also for one that can't be read: it is only a cache of work."""
+    with contextlib.suppress(OSError, FormatError):
+        return parse_json_document(BuildRecord, path.read_bytes(), path)
+    return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from knowngood.config.values import natural_order_between, normalize
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch.git import Repository
-from knowngood.model import Cell, CellResult, Results, cell_id
+from knowngood.model import Cell, CellResult, cell_id
 from knowngood.plan.origins import source_repository
 from knowngood.plan.planner import Plan, Planner
 from knowngood.verdicts import FAILED, GOOD, Verdict
@@ -24,7 +24,7 @@ class Bisection:
 
 
 def bisect_axis(
-    planner: Planner, axis: str, ends: tuple[str, str], only: Sequence[str], run: Callable[[Plan], Results]
+    planner: Planner, axis: str, ends: tuple[str, str], only: Sequence[str], run: Callable[[Plan], CellResult]
 ) -> Bisection:
     """`ends` are the good and the bad value, as the user typed them."""
     try:
@@ -35,7 +35,7 @@ def bisect_axis(
 
     def test(value: str) -> CellResult:
         axes = other_axes | {axis: value}
-        return run(planner.plan([Cell(id=cell_id(axes), axes=axes)], [])).cells[0]
+        return run(planner.plan([Cell(id=cell_id(axes), axes=axes)], []))
 
     return _search(_values_between(planner, axis, good, bad), test)
 

@@ -18,7 +18,7 @@ from knowngood.model import CellResult, now
 from knowngood.plan.planner import Plan, PlannedCell
 from knowngood.progress import Progress
 from knowngood.redaction import redact
-from knowngood.results.store import Store
+from knowngood.results.store import Store, folder_name
 from knowngood.run.session import Options, Session
 from knowngood.run.workers import LocalWorker, Pending
 from knowngood.sources.snapshot import Snapshot
@@ -45,7 +45,7 @@ def _unpack(content: bytes, target: Path, allowed: tuple[str, ...] = ("",)) -> N
 
 
 def _cell_files(cell: str) -> list[str]:
-    return [f"cells/{cell}", "cells/.samples"]
+    return [f"cells/{folder_name(cell)}", "cells/.samples"]
 
 
 def _run_on_worker(version: str, plan: Plan, options: Options, source: bytes, build: bytes | None) -> tuple[str, bytes]:

@@ -30,7 +30,7 @@ def try_other_torches(session: Session, store: Store, ledger: Ledger) -> None:
         cell = ledger.results[planned.cell.id]
         if versions := _untried_torches(session, cell, planned):
             tasks.append(functools.partial(_try_torches, session, store, planned, cell, versions))
-    in_parallel(session, tasks, session.jobs, ledger.add)
+    in_parallel(session, tasks, session.jobs, ledger.add, ledger.save_if_due)
 
 
 def _untried_torches(session: Session, cell: CellResult, planned: PlannedCell) -> list[str]:

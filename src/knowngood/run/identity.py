@@ -1,28 +1,40 @@
-"""What a result depends on."""
+"""What a result depends on. Reuse, staleness, merging and `lookup` all go by this."""
 
 import functools
 
 from knowngood import __version__
 from knowngood.config.schema import Config
-from knowngood.files import digest_of, file_sha256
+from knowngood.files import digest_of, file_sha256, walk_files
+from knowngood.model import Inputs
 from knowngood.plan.planner import PlannedCell
-from knowngood.resources import PROBES
+from knowngood.resources import PACKAGE, PROBES
 
 
-@functools.cache
-def _tool_digest() -> str:
-    probes = [path for path in sorted(PROBES.iterdir()) if path.suffix in (".py", ".c")]
-    return digest_of(__version__, list(map(file_sha256, probes)))
+def inputs_of(planned: PlannedCell, config: Config) -> Inputs:
+    return Inputs(
+        source=planned.snapshot.info.fingerprint, settings=settings_of(config), components=components_of(planned)
+    )
+
+
+def settings_of(config: Config) -> str:
+    """Defaults are left out, so that a key which a later release adds changes no digest.
+
+    So is the build's time limit: passing it is an error, and never a result.
+    """
+    build = config.build.model_dump(mode="json", exclude={"timeout"}, exclude_defaults=True)
+    return digest_of(build, config.test.model_dump(mode="json", exclude_defaults=True))[:32]
+
+
+def components_of(planned: PlannedCell) -> dict[str, str]:
+    return {"arch": str(planned.arch)} | {role: spec.identity for role, spec in planned.layers.items()}
 
 
 def fingerprint(planned: PlannedCell, config: Config) -> str:
-    """Everything that a result depends on, but for the engine and the GPU."""
-    return digest_of(
-        _tool_digest(),
-        planned.snapshot.info.fingerprint,
-        planned.cell.axes,
-        str(planned.arch),
-        [spec.name for spec in planned.layers.values()],
-        config.build.model_dump_json(exclude={"timeout"}),
-        config.test.model_dump_json(),
-    )[:32]
+    """The inputs, and the code that judges them. Another release's result is still evidence, and is not reused."""
+    return digest_of(_own_code(), planned.cell.axes, inputs_of(planned, config).model_dump())[:32]
+
+
+@functools.cache
+def _own_code() -> str:
+    files = {*walk_files(PACKAGE), *walk_files(PROBES)}
+    return digest_of(__version__, sorted(file_sha256(path) for path in files if path.suffix in (".py", ".c", ".toml")))

@@ -1,46 +1,85 @@
 """A run's results on their way into the store."""
 
+import contextlib
+import time
 from collections.abc import Iterable
+from typing import Self
 
+from knowngood import process
+from knowngood.config.load import load_project
+from knowngood.errors import UsageError
 from knowngood.model import CellResult, Results
 from knowngood.plan.planner import Plan
 from knowngood.results.drift import measure_drift
-from knowngood.results.store import Store, with_cells
+from knowngood.results.precedence import Origin
+from knowngood.results.store import Store
 from knowngood.run.expectations import with_expectations
+from knowngood.run.ownership import require_own_results
+from knowngood.run.today import Today
+
+_LEAST_SECONDS_BETWEEN_SAVES = 1.0
+# A save takes longer the more cells there are. Pausing in proportion keeps its share of a run the same.
+_PAUSE_OVER_SAVE = 10
 
 
 class Ledger:
+    """A context manager: what is unsaved is saved on the way out, also after an interrupt."""
+
     def __init__(self, plan: Plan, store: Store, known: Iterable[CellResult]) -> None:
         self._plan, self._store = plan, store
-        self.results: dict[str, CellResult] = {}
-        self.add(*known)
+        self.results = {cell.id: with_expectations(cell, plan.known_failures) for cell in known}
+        self._unsaved = dict(self.results)
+        self._has_begun = self._has_worked = False
+        self._next_save = 0.0
 
-    def add(self, *results: CellResult) -> None:
-        marked = [with_expectations(result, self._plan.known_failures) for result in results]
-        self.results |= {result.id: result for result in marked}
-        self._store.change(lambda stored: with_cells(stored, marked))
+    def __enter__(self) -> Self:
+        self._save()  # before any work, so that results of other inputs are marked even if the run is killed
+        return self
 
-    def close(self) -> Results:
-        return self._store.change(self._tidied)
+    def __exit__(self, *_: object) -> None:
+        if self._has_worked:
+            with process.finishing():
+                self._save()
 
-    def _tidied(self, stored: Results) -> Results:
-        """Drop the cells that left the matrix, and mark those that were tested on another source."""
+    def add(self, result: CellResult) -> None:
+        self.results[result.id] = self._unsaved[result.id] = with_expectations(result, self._plan.known_failures)
+        self._has_worked = True
+
+    def save_if_due(self) -> None:
+        if self._unsaved and time.monotonic() >= self._next_save:
+            self._save()
+
+    def _save(self) -> None:
+        started = time.monotonic()
+        self._store.change(self._updated)
+        self._unsaved, self._has_begun = {}, True
+        ended = time.monotonic()
+        self._next_save = ended + max(_LEAST_SECONDS_BETWEEN_SAVES, _PAUSE_OVER_SAVE * (ended - started))
+
+    def _today(self) -> Today:
+        """Read again for each save: the user may have edited the project, and started another run on that."""
+        project = self._plan.project
+        with contextlib.suppress(UsageError):  # the config is half edited
+            project = load_project(project.path, project.profile)
+        return Today(project, [self._store.folder], is_strict=True)
+
+    def _updated(self, stored: Results) -> Results:
+        today = self._today()
+        if not self._has_begun:
+            stored = self._taken_over(stored)
+        results = self._store.combine(today.marked(stored), map(today.mark, self._unsaved.values()), Origin.THIS_RUN)
+        cells = [with_expectations(cell, self._plan.known_failures) for cell in results.cells]
+        return results.but(cells=cells, drift=measure_drift(cells, self._store), changes=None)
+
+    def _taken_over(self, stored: Results) -> Results:
+        """Named as this matrix's, and without the cells that have left it."""
         plan = self._plan
-        sources = {planned.cell.axes.get("ref"): planned.snapshot.info for planned in plan.cells}
-        in_matrix = {planned.cell.id for planned in plan.cells} | {cell.id for cell in plan.unselected}
-        cells = []
-        for cell in stored.cells:
-            if cell.id in in_matrix:
-                current = sources.get(cell.axes.get("ref"))
-                was_built = cell.tested_at and cell.engine and cell.source
-                stale = bool(was_built and current and cell.source and cell.source.fingerprint != current.fingerprint)
-                cells.append(with_expectations(cell.but(stale=stale), plan.known_failures))
-        tested = {cell.id for cell in cells}
+        require_own_results(stored, plan, self._store.folder)
+        in_matrix = plan.cell_ids
         return stored.but(
-            project=next((source.name for source in sources.values()), stored.project),
+            project=plan.cells[0].snapshot.info.name if plan.cells else stored.project,
+            config=plan.project.path.name,
             profile=plan.project.profile,
-            cells=cells,
-            never_tested=[cell for cell in plan.unselected if cell.id not in tested],
-            drift=measure_drift(cells, self._store),
-            changes=None,
+            cells=[cell for cell in stored.cells if cell.id in in_matrix],
+            never_tested=plan.unselected,
         )

@@ -1,6 +1,8 @@
 """A run, from its plan to its stored results."""
 
-from knowngood.model import Results
+import functools
+
+from knowngood.model import CellResult
 from knowngood.plan.planner import Plan
 from knowngood.progress import Progress
 from knowngood.results.store import Store
@@ -8,15 +10,25 @@ from knowngood.run import cross_load, reuse, schedule
 from knowngood.run.ledger import Ledger
 from knowngood.run.schedule import open_worker
 from knowngood.run.session import Options, Session
+from knowngood.run.workers import LocalWorker
 
 
-def run_matrix(plan: Plan, options: Options, store: Store, progress: Progress) -> Results:
+def run_matrix(plan: Plan, options: Options, store: Store, progress: Progress) -> None:
     """Reuse what is known, schedule the rest, and store each result as it comes."""
-    store.require_readable()
+    store.require_usable()
     with Session(plan, options, progress) as session, open_worker(session, store) as worker:
         known, pending = reuse.sort_out(session, store, worker)
         worker.prepare(pending)
-        ledger = Ledger(plan, store, known)
-        schedule.run_pending(session, worker, pending, ledger)
-        cross_load.try_other_torches(session, store, ledger)
-    return ledger.close()
+        with Ledger(plan, store, known) as ledger:
+            schedule.run_pending(session, worker, pending, ledger)
+            cross_load.try_other_torches(session, store, ledger)
+
+
+def run_alone(plan: Plan, options: Options, store: Store, progress: Progress) -> CellResult:
+    """A plan's one cell, which need not be in the matrix. The store keeps its logs, and no results.json."""
+    with Session(plan, options, progress) as session:
+        worker = LocalWorker(session, store)
+        results, pending = reuse.sort_out(session, store, worker)
+        schedule.in_parallel(session, [functools.partial(worker.run, cell) for cell in pending], 1, results.append)
+    progress.finish(results[0].id, str(results[0].verdict))
+    return results[0]

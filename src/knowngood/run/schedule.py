@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import queue
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from knowngood import process
@@ -51,7 +52,7 @@ def run_pending(session: Session, worker: Worker, pending: Sequence[Pending], le
 
     tasks = [functools.partial(run, cell) for cell in pending]
     prefetch = functools.partial(_install_layers, session, pending if keeps_every_layer else [])
-    in_parallel(session, tasks, worker.capacity, finish, beside=prefetch)
+    in_parallel(session, tasks, worker.capacity, finish, ledger.save_if_due, beside=prefetch)
 
 
 def _layer_names(cell: Pending) -> list[str]:
@@ -71,16 +72,42 @@ def in_parallel(
     tasks: Sequence[Callable[[], Value]],
     width: int,
     finish: Callable[[Value], None],
+    meanwhile: Callable[[], None] = lambda: None,
     beside: Callable[[], None] = lambda: None,
 ) -> None:
-    """`finish` is called in this thread, as each task ends. Any exception ends them all."""
-    with ThreadPoolExecutor(width) as threads, ThreadPoolExecutor(1) as spare:
-        try:
+    """This thread calls `finish` as each task ends, and `meanwhile` in between. Any exception ends them all."""
+    ended: queue.SimpleQueue[Future[Value]] = queue.SimpleQueue()
+    try:
+        with ThreadPoolExecutor(width) as threads, ThreadPoolExecutor(1) as spare, _ending_on_error(session, threads):
             background = spare.submit(beside)
-            for future in as_completed([threads.submit(task) for task in tasks]):
-                finish(future.result())
+            for task in tasks:
+                threads.submit(task).add_done_callback(ended.put)
+            for _ in tasks:
+                finish(_next_ended(ended, meanwhile).result())
+            while not background.done():
+                process.pause()
             background.result()
-        except BaseException:
-            threads.shutdown(wait=False, cancel_futures=True)
-            session.stop()
-            raise
+    finally:
+        while not ended.empty():  # after an interrupt: what had finished is kept
+            future = ended.get()
+            if not future.cancelled() and not future.exception():
+                finish(future.result())
+
+
+def _next_ended(ended: queue.SimpleQueue[Future[Value]], meanwhile: Callable[[], None]) -> Future[Value]:
+    # In short waits: the kernel may give a signal to another thread, and Python handles it only when this one wakes.
+    while True:
+        process.raise_if_stopping()
+        meanwhile()
+        with contextlib.suppress(queue.Empty):
+            return ended.get(timeout=process.POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def _ending_on_error(session: Session, threads: ThreadPoolExecutor) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        threads.shutdown(wait=False, cancel_futures=True)
+        session.stop()
+        raise

@@ -20,6 +20,7 @@ from knowngood.layers import image
 from knowngood.layers.provision import Provisioner
 from knowngood.plan.planner import Plan, PlannedCell
 from knowngood.progress import Progress
+from knowngood.redaction import Secrets
 from knowngood.run.housekeeping import is_live, remove_dead_scratch
 from knowngood.sources.snapshot import Snapshot
 
@@ -127,4 +128,4 @@ class Session:
         with contextlib.ExitStack() as stack:
             paths = self.provisioner.hold(specs, stack)
             stack.callback(remove_tree, parent)
-            yield Workspace(engine, parent / "work", specs, paths, base)
+            yield Workspace(engine, parent / "work", specs, paths, base, Secrets(self.config.build.env))

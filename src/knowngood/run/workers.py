@@ -9,12 +9,13 @@ from typing import Protocol
 from knowngood.cell import kernel_stage
 from knowngood.cell.job import CellJob
 from knowngood.cell.life import run_cell
-from knowngood.cell.verdict import as_error, untested
+from knowngood.cell.verdict import as_error, untested, without_kernels
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.model import BuildRecord, CellResult, now
 from knowngood.plan.planner import PlannedCell
+from knowngood.redaction import Secrets
 from knowngood.results.store import Store
-from knowngood.run.identity import fingerprint
+from knowngood.run.identity import fingerprint, inputs_of
 from knowngood.run.session import Session
 from knowngood.verdicts import Verdict
 
@@ -64,17 +65,22 @@ class LocalWorker:
     def run(self, pending: Pending) -> CellResult:
         planned, started = pending.planned, time.monotonic()
         engine = self._session.engine_for(planned).name
-        blank = untested(planned).but(engine=engine, fingerprint=fingerprint(planned, self._session.config))
+        config = self._session.config
+        blank = untested(planned).but(
+            engine=engine, inputs=inputs_of(planned, config), fingerprint=fingerprint(planned, config)
+        )
         with self._store.cell_lock(blank.id):
             try:
                 record = self._run(planned, pending.stored or BuildRecord(result=blank))
             except (UnavailableError, UsageError, OSError) as error:
-                record = BuildRecord(result=as_error(blank, error))
+                record = BuildRecord(result=as_error(blank, error).without(Secrets(config.build.env)))
             result = record.result.but(tested_at=now(), seconds=round(time.monotonic() - started, 1))
             if result.log:
                 result = result.but(log=self._store.log_path(result.id, result.log))
             if result.verdict is not Verdict.ERROR:
                 self._store.save_record(record.but(result=result))
+            elif result.stages["import"].status == "passed":  # the GPU's fault costs no second build
+                self._store.save_record(record.but(result=without_kernels(result)))
         return result
 
     def job(self, planned: PlannedCell) -> CellJob:

@@ -1,22 +1,25 @@
 """Sources that are fetched: a commit of a repository, or a release on the package index."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from knowngood.errors import UsageError
+from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import archives, http, index
 from knowngood.fetch.git import Repository
-from knowngood.files import cache_root
+from knowngood.files import cache_root, walk_files
 from knowngood.model import Package
 
 
-def _fetched_once(key: str, fill: Callable[[Path], Path]) -> Path:
+def _fetched_once(key: str, fill: Callable[[Path], Path], may_download: bool) -> Path:
     """`fill` gets a scratch folder, and returns the folder in it that holds the source."""
     path = cache_root() / "sources" / key
     if not path.is_dir():
+        if not may_download:
+            raise UnavailableError("it is not in the cache")
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
             filled = fill(Path(scratch))
@@ -28,12 +31,14 @@ def _fetched_once(key: str, fill: Callable[[Path], Path]) -> Path:
     return path
 
 
-def fetch_commit(repository: Repository, commit: str) -> Path:
+def fetch_commit(repository: Repository, commit: str, may_download: bool) -> Path:
     def fill(scratch: Path) -> Path:
         repository.export(commit, scratch / "tree")
+        for path in walk_files(scratch / "tree"):  # a commit has no times, and those of the export are chance
+            os.utime(path, (0, 0))
         return scratch / "tree"
 
-    return _fetched_once(commit, fill)
+    return _fetched_once(commit, fill, may_download)
 
 
 def pin_release(wanted: str, kind: str) -> Package:
@@ -52,7 +57,7 @@ def pin_release(wanted: str, kind: str) -> Package:
     )
 
 
-def fetch_release(package: Package) -> Path:
+def fetch_release(package: Package, may_download: bool) -> Path:
     def fill(scratch: Path) -> Path:
         archive, tree = scratch / package.file, scratch / "tree"
         http.download(index.find_file(package.name, package.file).url, archive, package.sha256)
@@ -60,4 +65,4 @@ def fetch_release(package: Package) -> Path:
         entries = list(tree.iterdir())
         return entries[0] if len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink() else tree
 
-    return _fetched_once(package.sha256, fill)
+    return _fetched_once(package.sha256, fill, may_download)

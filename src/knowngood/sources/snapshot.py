@@ -1,19 +1,23 @@
 """The files that cells build, and their fingerprint."""
 
 import functools
+import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from knowngood.errors import UnavailableError
 from knowngood.files import digest_of, file_sha256
 from knowngood.model import Source
+from knowngood.own_files import without_our_table
 
 NATIVE_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|cu|h|hh|hpp|hxx|cuh|inl)$")
 _BUILD_PRODUCT = re.compile(r"\.(o|obj|a|so|cubin|fatbin)$")
+_README = re.compile(r"(?i)\.(md|rst)$|readme[^/]*$")
+_OLDEST_TIME = 946684800  # the year 2000: in the past for make, and a date that zip can store
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,46 +26,71 @@ class Snapshot:
     files: tuple[str, ...]
     subdir: str  # where the build starts, under `root`
     info: Source
-    unhashed: tuple[str, ...] = ()  # files whose edits change no build: the config itself
+    unhashed: frozenset[str] = frozenset()  # files whose edits change no build, such as the config
+    products: tuple[str, ...] = ()  # what knowngood wrote into the project, and `files` leaves out
 
     def text(self, name: str) -> str:
         """A file of the project's own folder; empty where it has none."""
         path = os.path.normpath(os.path.join(self.subdir, name))
-        return (
-            (self.root / path).read_text(errors="replace")
-            if path in self._listed and (self.root / path).is_file()
-            else ""
-        )
+        if path not in self._listed or not (self.root / path).is_file():
+            return ""
+        return (self.root / path).read_text(errors="replace")
 
     @functools.cached_property
     def _listed(self) -> frozenset[str]:
         return frozenset(self.files)
 
     def copy_to(self, target: Path, files: Iterable[str] | None = None) -> None:
+        names = list(self.files if files is None else files)
         target.mkdir(parents=True, exist_ok=True)
-        for name in self.files if files is None else files:
+        for name, time in self._times(names).items():
             source, copy = self.root / name, target / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             if source.is_symlink():
-                copy.symlink_to(os.path.relpath(source.resolve(), source.parent.resolve()))
-                continue
-            shutil.copyfile(source, copy)
-            copy.chmod(0o755 if os.access(source, os.X_OK) else 0o644)
-            if _BUILD_PRODUCT.search(name):
-                os.utime(copy, (315532800 + 86400,) * 2)  # older than every source, and still a date that zip can store
+                copy.symlink_to(_link_target(source))
+            else:
+                shutil.copyfile(source, copy)
+                copy.chmod(0o755 if _is_executable(source) else 0o644)
+            os.utime(copy, (time, time), follow_symlinks=False)
+
+    def _times(self, names: Collection[str]) -> dict[str, int]:
+        """In the order of the files' own, so that make regenerates what it would have.
+
+        Objects and libraries are older than all else: one from another toolchain must not be taken as built.
+        """
+        own = {name: (self.root / name).lstat().st_mtime_ns for name in names}
+        ranks = {time: rank for rank, time in enumerate(sorted(set(own.values())), 1)}
+        return {name: _OLDEST_TIME + (0 if _BUILD_PRODUCT.search(name) else ranks[own[name]]) for name in names}
 
     def frozen_in(self, target: Path) -> "Snapshot":
         """A copy that later edits don't reach, so that every cell builds what the fingerprint says."""
-        self.copy_to(target)
-        if fingerprint(target, self.files, self.unhashed, self.subdir) != self.info.fingerprint:
+        present = [name for name in self.files if os.path.lexists(self.root / name)]
+        self.copy_to(target, present)
+        if fingerprint(target, present, self.unhashed, self.subdir) != self.info.fingerprint:
             raise UnavailableError("the source changed while it was being read", "run again")
-        return replace(self, root=target)
+        return replace(self, root=target, files=tuple(present))
 
 
-def fingerprint(root: Path, files: Iterable[str], unhashed: tuple[str, ...], subdir: str) -> str:
-    def state(path: Path) -> object:
-        if path.is_symlink():
-            return os.path.relpath(path.resolve(), path.parent.resolve())
-        return file_sha256(path), os.access(path, os.X_OK)
+def _is_executable(path: Path) -> bool:
+    return bool(path.stat().st_mode & 0o111)
 
-    return digest_of(subdir, [(name, state(root / name)) for name in files if name not in unhashed])[:32]
+
+def _link_target(link: Path) -> str:
+    """Relative, so that it holds in a copy. `Path.resolve` would raise on a link that leads to itself."""
+    return os.path.relpath(os.path.realpath(link), os.path.realpath(link.parent))
+
+
+def file_state(path: Path) -> object:
+    return _link_target(path) if path.is_symlink() else (file_sha256(path), _is_executable(path))
+
+
+def fingerprint(root: Path, files: Iterable[str], unhashed: Collection[str], subdir: str) -> str:
+    """Of names and content alone, so that equal sources are equal wherever they lie, and whoever owns them."""
+
+    def state(name: str) -> object:
+        path = root / name
+        if _README.search(name) and not path.is_symlink():
+            return hashlib.sha256(without_our_table(path.read_bytes())).hexdigest(), _is_executable(path)
+        return file_state(path)
+
+    return digest_of(subdir, [(name, state(name)) for name in files if name not in unhashed])[:32]

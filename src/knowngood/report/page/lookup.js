@@ -4,6 +4,7 @@
 const isGood = (cell) => cell.verdict === "verified" || cell.verdict === "loads";
 const isUnknown = (cell) => !cell.verdict || cell.verdict === "error";
 const valueOf = (cell, axis) => (cell.values || cell.axes)[axis];
+const leastDriver = (cell, query) => cell.drivers?.[query.gpu] ?? cell.driver ?? 0;
 const numbers = (text) => (/^\d+(\.\d+)*(?=$|[.+-]|(a|b|rc|f)\d*($|\+))/.exec(text)?.[0] ?? "").split(".").filter(Boolean).map(Number);
 
 function compareAtLength(found, bound) {
@@ -45,7 +46,7 @@ function valueMatches(axis, typed, value) {
 function differences(cell, query) {
   return Object.keys(query).filter((name) => {
     if (name === "gpu") return Boolean(cell.gpus) && !cell.gpus.includes(query.gpu);
-    if (name === "driver") return !(numbers(query.driver)[0] >= Number(cell.driver ?? 0));
+    if (name === "driver") return !(numbers(query.driver)[0] >= leastDriver(cell, query));
     return !(name in cell.axes && valueMatches(name, query[name], valueOf(cell, name)));
   });
 }
@@ -56,7 +57,8 @@ function lookUp(data, query) {
     return 100 * major + minor;
   };
   const sum = (items) => items.reduce((total, item) => total + item, 0);
-  const compared = data.cells.map((cell) => cell.known ?? cell).map((cell) => ({ cell, changed: differences(cell, query) }));
+  const every = data.cells.map((cell) => cell.known ?? cell).map((cell) => ({ cell, changed: differences(cell, query) }));
+  const compared = every.filter(({ cell }) => !cell.stale);
   const fitting = compared.filter(({ changed }) => !changed.length).map(({ cell }) => cell);
   const matches = fitting.filter(isGood).sort((a, b) => (a.verdict !== "verified") - (b.verdict !== "verified"));
   const nearest = compared
@@ -71,6 +73,7 @@ function lookUp(data, query) {
   return {
     matches,
     failing: fitting.filter((cell) => !isGood(cell) && !isUnknown(cell)),
+    stale: every.filter(({ cell, changed }) => cell.stale && !changed.length).length,
     neverTested: fitting.filter(isUnknown).length,
     nearest: nearest.slice(0, data.nearest),
   };

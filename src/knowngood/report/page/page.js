@@ -5,11 +5,15 @@ const byId = new Map(data.cells.map((cell) => [cell.id, cell]));
 const TITLES = { cuda: "CUDA", cutlass: "CUTLASS", python: "Python", gpu: "GPU", driver: "Driver", compiler: "Compiler", arch: "Architecture" };
 const KINDS = {
   verified: ["★", "verified"], loads: ["✓", "loads"], failed: ["✕", "fails"], error: ["!", "error"],
-  unsupported: ["–", "unsupported"], never: ["·", "never tested"],
+  unsupported: ["–", "unsupported"], stale: ["?", "stale"], never: ["·", "never tested"],
 };
 const MOST_LISTED = 4, MOST_IN_DIALOG = 300, NO_VALUE = "none";
 const title = (axis) => (Object.hasOwn(TITLES, axis) ? TITLES[axis] : axis);
-const kindOf = (cell) => (!cell.verdict ? "never" : Object.hasOwn(KINDS, cell.verdict) ? cell.verdict : "failed");
+function kindOf(cell) {
+  if (!cell.verdict) return "never";
+  if (cell.stale) return "stale";
+  return Object.hasOwn(KINDS, cell.verdict) ? cell.verdict : "failed";
+}
 const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const natural = new Intl.Collator("en", { numeric: true }).compare;
 const axisValue = (cell, axis) => cell.axes[axis] ?? NO_VALUE;
@@ -30,7 +34,7 @@ function change(values, isNewEntry = false) {
 }
 
 const mark = (kind, text = KINDS[kind][1]) => make("span", { class: `mark ${kind}` }, `${KINDS[kind][0]} ${text}`.trim());
-const verdictMark = (cell) => mark(kindOf(cell), cell.verdict ?? undefined);
+const verdictMark = (cell) => mark(kindOf(cell), cell.stale ? `stale, was ${cell.verdict}` : cell.verdict ?? undefined);
 const cellLink = (cell) => make("a", { href: `#cell=${encodeURIComponent(cell.id)}`, "data-cell": cell.id }, cell.id);
 const quiet = (text) => text && make("div", { class: "quiet" }, text);
 const reasonOf = (cell) => cell.why ?? cell.findings?.[0].message;
@@ -66,23 +70,35 @@ function cellList(role, cells, describe, most = MOST_LISTED) {
   return make("ul", { class: "plain-list", "data-role": role }, items, cells.length > most && make("li", { class: "quiet" }, `and ${cells.length - most} more`));
 }
 
+function headlineFor(matches, failed, failedOrRuledOut, unknown) {
+  if (matches.length) {
+    const verified = matches.filter((cell) => cell.verdict === "verified").length, loads = matches.length - verified;
+    const counts = [verified && `${plural(verified, "cell")} verified on a GPU`, loads && `${plural(loads, "cell")} built and imported, kernels not run`];
+    return `${failed ? "Yes, in some combinations" : "Yes"}: ${counts.filter(Boolean).join("; ")}.`;
+  }
+  if (failed && unknown) return `No, where it was tested: ${plural(failed, "cell")} failed.`;
+  return failedOrRuledOut && !unknown ? "No." : "Not known: no such cell has a current result.";
+}
+
 function drawAnswer() {
   const query = Object.fromEntries([...ASKED, "gpu", "driver"].filter((name) => state.get(name)).map((name) => [name, state.get(name)]));
   if (!Object.keys(query).length) return $("answer").replaceChildren(quiet("Give what you have: a version, a part of one such as 2.7, or a range such as >=12.4."));
-  const { matches, failing, neverTested, nearest } = lookUp(data, query);
-  const failed = failing.filter((cell) => cell.findings), reasons = failed.length || matches.length || neverTested ? failed : failing;
-  const headline = matches.length
-    ? `${failed.length ? "Yes, in some combinations" : "Yes"}: ${plural(matches.length, "cell")} ${matches[0].verdict === "verified" ? "known to be good" : "built and imported; kernels not run"}.`
-    : neverTested || !failing.length ? "Not known: no such cell was tested and passed." : "No.";
-  const steps = new Map(nearest.map(({ cell, changed }) => [cell, changed.map((name) => cell.steps[name]).join("\n")]));
+  const { matches, failing, stale, neverTested, nearest } = lookUp(data, query);
+  const failed = failing.filter((cell) => cell.findings), unknown = stale + neverTested;
+  const reasons = failed.length || matches.length || unknown ? failed : failing;
+  const headline = headlineFor(matches, failed.length, failing.length, unknown);
+  const step = (cell, name) => (name === "driver" ? data.updates[leastDriver(cell, query)] : cell.steps[name]);
+  const steps = new Map(nearest.map(({ cell, changed }) => [cell, changed.map((name) => step(cell, name)).join("\n")]));
+  const cautions = (cell) => (cell.cautions?.[query.gpu ?? ""] ?? []).map((text) => make("div", { class: "failed" }, `But ${text}.`));
   $("answer").replaceChildren(make(
     "div", {},
     make("p", { class: "headline" }, headline),
-    cellList("matches", matches, (cell) => quiet(cell.evidence)),
+    cellList("matches", matches, (cell) => [quiet(cell.evidence), ...cautions(cell)]),
     cellList("failing", reasons, (cell) => quiet(`because ${reasonOf(cell)}`), 2),
+    stale > 0 && quiet(`${plural(stale, "such cell")} tested only on an older source, settings or components.`),
     neverTested > 0 && quiet(`${plural(neverTested, "such cell")} never tested.`),
     nearest.length > 0 && make("h3", {}, "Nearest known good, and how to get there"),
-    cellList("nearest", [...steps.keys()], (cell) => make("pre", {}, steps.get(cell))),
+    cellList("nearest", [...steps.keys()], (cell) => [make("pre", {}, steps.get(cell)), ...cautions(cell)]),
   ));
 }
 
@@ -158,7 +174,7 @@ function describeCell(cell) {
   const past = (cell.history ?? []).slice(-20).reverse().map((entry) => [entry.run.slice(0, 16).replace("T", " "), [entry.verdict, entry.cause, entry.commit?.slice(0, 7)].filter(Boolean).join(" · ")]);
   const code = (cell.artifacts ?? []).filter((artifact) => artifact.archs).map((artifact) => [artifact.archs.join(" "), artifact.path]);
   return [
-    make("p", {}, verdictMark(cell), " ", cell.why ?? cell.evidence, cell.stale && " (an older source)", cell.known_failure && ` · known: ${cell.known_failure}`),
+    make("p", {}, verdictMark(cell), " ", cell.why ?? cell.evidence, cell.stale && " (on an older source, settings or components)", cell.known_failure && ` · known: ${cell.known_failure}`),
     ...part("Before this error", cell.known && make("p", {}, verdictMark(cell.known), " ", cell.known.evidence)),
     ...part("Findings", findings),
     ...part("Stages", stages.length > 0 && pairs([...stages, ...checks])),

@@ -1,0 +1,54 @@
+"""The first release's results hold no `inputs`, only one digest. Making that digest again tells what they were."""
+
+import functools
+
+from knowngood.config.load import Project
+from knowngood.files import digest_of
+from knowngood.layers.spec import LayerSpec
+from knowngood.model import CellResult
+from knowngood.own_files import kind_of_own_file
+from knowngood.plan.origins import config_name
+from knowngood.plan.planner import PlannedCell
+from knowngood.sources.snapshot import Snapshot, file_state
+
+# Of that release's version and probes.
+_ITS_OWN_CODE = "1a55ef7e2ddc2594caa3342d3dbae0974a20e3fc3c33699a290307868302a4aa"
+_BUILD_KEYS = {"env", "requires", "conda", "jit", "run", "artifacts", "cutlass", "workarounds"}
+_TEST_KEYS = {"pytest", "run", "expect", "forbid", "compare", "requires", "seed", "sanitizer", "timeout"}
+
+
+class FirstRelease:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.source_fingerprints = functools.cache(self._source_fingerprints)
+
+    def _source_fingerprints(self, snapshot: Snapshot) -> set[str]:
+        """It took what knowngood had written into the project for source; that may have come before or since."""
+        config = config_name(self._project, snapshot.root)
+        states = {name: file_state(snapshot.root / name) for name in (*snapshot.files, *snapshot.products)}
+        states.pop(config, None)
+        setup = [
+            name for name in snapshot.products if kind_of_own_file(snapshot.root / name) in ("noxfile", "workflow")
+        ]
+        hashed = [name for name in snapshot.files if name not in snapshot.unhashed]
+        listings = (states.keys(), {*snapshot.files, *setup}, {*hashed, *setup}, hashed)
+        return {
+            digest_of(snapshot.subdir, [(name, states[name]) for name in sorted(names) if name in states])[:32]
+            for names in listings
+        }
+
+    def tested(self, cell: CellResult, planned: PlannedCell) -> bool:
+        """Whether it made this result from exactly the inputs that the cell has now."""
+        if not cell.source or cell.source.fingerprint not in self.source_fingerprints(planned.snapshot):
+            return False
+        config = self._project.config
+        digest = digest_of(
+            _ITS_OWN_CODE,
+            cell.source.fingerprint,
+            cell.axes,
+            str(planned.arch),
+            [LayerSpec(**dict(spec) | {"content": None}).name for spec in planned.layers.values()],
+            config.build.model_dump_json(include=_BUILD_KEYS),
+            config.test.model_dump_json(include=_TEST_KEYS),
+        )
+        return cell.fingerprint == digest[:32]

@@ -1,0 +1,49 @@
+"""Which files of a project its authors wrote, and which came from using knowngood in it."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from knowngood.config.schema import Config
+from knowngood.files import decode_text
+from knowngood.own_files import kind_of_own_file
+from knowngood.redirects import redirected_among
+from knowngood.sources.snapshot import NATIVE_SOURCE
+
+_HALF_WRITTEN = re.compile(r"(^|/)\..+\.[0-9a-f]{8}\.partial$")
+
+
+@dataclass(frozen=True)
+class Sorted:
+    files: list[str]  # what a cell gets
+    unhashed: list[str]  # those of them whose edits make no new source
+    products: list[str]  # what knowngood wrote, and no cell gets
+
+
+def sort_by_author(root: Path, names: list[str], config: str | None) -> Sorted:
+    """`config` is the name of the config in use, if it lies in this source."""
+    candidates = (name for name in names if not NATIVE_SOURCE.search(name))
+    kinds = {name: kind for name in candidates if (kind := kind_of_own_file(root / name))}
+    products = {*kinds, *_companions(kinds, names), *filter(_HALF_WRITTEN.search, names)}
+    files = [name for name in names if name not in products]
+    # A build may still read these, as one reads a README that `knowngood report >> README.md` added to.
+    configs = [name for name in files if name == config or _is_a_config(root / name)]
+    return Sorted(files, [*configs, *redirected_among(root, files)], sorted(products))
+
+
+def _companions(kinds: dict[str, str], names: Collection[str]) -> list[str]:
+    """Files with no mark of their own: the logs beside results, and the layers beside an export's Dockerfile."""
+    outputs = [os.path.dirname(name) for name in kinds if os.path.basename(name) == "results.json"]
+    logs = tuple(os.path.join(folder, "cells", "") for folder in outputs)
+    exports = {os.path.dirname(name) for name, kind in kinds.items() if kind == "export"}
+    layers = [name for name in names if name.endswith(".tar") and os.path.dirname(name) in exports]
+    return [*layers, *(name for name in names if name.startswith(logs))]
+
+
+def _is_a_config(path: Path) -> bool:
+    if path.suffix not in (".yaml", ".yml") or not path.is_file():
+        return False
+    keys = set(re.findall(r"(?m)^(\w+):", decode_text(path.read_bytes())))
+    return "matrix" in keys and keys <= Config.model_fields.keys()

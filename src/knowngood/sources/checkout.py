@@ -1,0 +1,68 @@
+"""What git says about a folder."""
+
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from knowngood.errors import UnavailableError, UsageError
+from knowngood.fetch.git import EMPTY_VARIABLE, git
+
+
+class Checkout:
+    """Raises UnavailableError where git is absent, or the folder is in no repository."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._options: list[str] = []
+        try:
+            self.top = self._find_top()
+        except UnavailableError as error:
+            if "safe.directory" not in error.message and "dubious ownership" not in error.message:
+                raise
+            self._read_without_trust()
+            self.top = self._find_top()
+
+    def _git(self, *arguments: str) -> str:
+        return git(*self._options, *arguments, cwd=self.folder)
+
+    def _find_top(self) -> Path:
+        return Path(self._git("rev-parse", "--show-toplevel").rstrip("\n"))
+
+    def _read_without_trust(self) -> None:
+        """git refuses another user's checkout, since its config can name programs. We read it with those off."""
+        self._options = ["-c", "safe.directory=*", "-c", "protocol.allow=never"]
+        keys = self._git("config", "--list", "--name-only").splitlines()
+        for name in {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}:
+            for step in ("clean", "process", "required"):
+                self._options.append(f"--config-env={name}.{step}={EMPTY_VARIABLE}")
+
+    def _names(self, *arguments: str) -> list[str]:
+        return [name.rstrip("/") for name in self._git(*arguments, "-z").split("\0") if name.strip("./")]
+
+    def listed(self) -> list[str]:
+        """Tracked files, and untracked ones that are not ignored."""
+        return self._names("ls-files", "--cached", "--others", "--exclude-standard")
+
+    def state(self, files: Collection[str]) -> tuple[str | None, bool]:
+        """The commit, and whether these files differ from it."""
+        try:
+            commit = self._git("rev-parse", "--verify", "HEAD").strip()
+        except UnavailableError:  # nothing is committed yet
+            return None, False
+        if not self._names("ls-files", "--cached"):  # the folder only lies inside some repository
+            return None, False
+        # A submodule has a config of its own, with programs that we have not switched off.
+        submodules = ["--ignore-submodules=dirty"] if self._options else []
+        changed = self._names("diff", "HEAD", "--name-only", "--relative", *submodules)
+        changed += self._names("ls-files", "--others", "--exclude-standard")
+        return commit, any(name in files or not (self.folder / name).is_file() for name in changed)
+
+
+def checkout_of(folder: Path) -> Checkout | None:
+    """None for a folder in no repository. One that git can't read is an error: its files would be guessed."""
+    try:
+        return Checkout(folder)
+    except UnavailableError as error:
+        if (folder / ".git").is_dir() and shutil.which("git") and "not a git repository" not in error.message:
+            raise UsageError(f"{folder}: {error.message}", "mend the repository, or move its .git away") from None
+        return None
