@@ -1,25 +1,20 @@
-"""`plan` and the reports at 10,000 cells against 1,000."""
+"""`run`'s bookkeeping, `plan` and the reports at 10,000 cells against 1,000."""
 
-import json
+import sys
 import tempfile
 from pathlib import Path
 
-from measure import KNOWNGOOD, ROOT, Cost, best_of, example_project
+from measure import KNOWNGOOD, ROOT, Cost, best_of, example_project, measure
 
 DIGITS = list("0123456789")
 
 
 def costs(folder: Path, count: int) -> dict[str, Cost]:
     variables = {"A": DIGITS, "B": DIGITS, "C": [str(number) for number in range(count // 100)]}
-    plan = example_project(
-        folder, {"cuda": "12.6", "torch": "2.7.1", "cutlass": "4.2.0", "compiler": "gcc-12", "vars": variables}
-    )
-    # The renderers' input only: the example's real results, repeated under these cells' names.
-    real = [cell for cell in json.loads((ROOT / "reports/results.json").read_text())["cells"] if not cell["rule"]]
-    cells = [real[int(planned.cell.axes["A"]) % len(real)] | planned.cell.model_dump() for planned in plan.cells]
-    (folder / "reports").mkdir()
-    (folder / "reports/results.json").write_text(json.dumps({"format": 1, "cells": cells}))
-    return {command: best_of(2, *KNOWNGOOD, command, cwd=folder) for command in ("plan", "report")}
+    matrix = {"cuda": "12.6", "torch": "2.7.1", "cutlass": "4.2.0", "compiler": "gcc-12", "vars": variables}
+    example_project(folder, matrix)
+    run = measure(sys.executable, ROOT / "benchmarks/instant_cells.py", "run", "--engine", "host", cwd=folder)
+    return {"run": run} | {command: best_of(2, *KNOWNGOOD, command, cwd=folder) for command in ("plan", "report")}
 
 
 def main(folder: Path) -> None:

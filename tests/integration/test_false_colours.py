@@ -48,6 +48,15 @@ COMMANDS = {
         f"nvcc -arch=sm_90 -Xcompiler -wrapper,./kill.sh {LINK} k.cu",
         ("error", "out-of-memory"),
     ),
+    "compiler-terminated": (
+        f"nvcc -arch=sm_90 -Xcompiler -wrapper,./terminate.sh {LINK} k.cu",
+        ("error", "unavailable"),
+    ),
+    "error-that-quotes-out-of-memory": (f"nvcc -arch=sm_90 {LINK} quotes.cu", ("build-failed", "compile-error")),
+    "one-error-behind-another": (
+        "nvcc -c removed.cu || nvcc -c quotes.cu",
+        ("build-failed", "removed-api", "compile-error"),
+    ),
     "downloads": ("python3 -c 'raise OSError(101, \"Network is unreachable\")'", ("error", "unavailable")),
 }
 
@@ -89,8 +98,12 @@ def commands(tmp_path_factory):
         (project.folder / name).write_bytes(project.artifact(good).read_bytes())
     project.write({f"{name}.sh": script for name, (script, _) in COMMANDS.items()})
     project.write({"empty.cu": "int host() { return 1; }\n", "late.cu": "void late(); void call() { late(); }\n"})
-    project.write({"kill.sh": '#!/bin/sh\ncase "$*" in *cudafe1*) kill -9 $$;; esac\nexec "$@"\n'})
-    (project.folder / "kill.sh").chmod(0o755)
+    project.write(
+        {"quotes.cu": 'int why() { return undeclared("out of memory"); }', "removed.cu": "#include <THC/THC.h>"}
+    )
+    for name, number in (("kill.sh", 9), ("terminate.sh", 15)):
+        project.write({name: f'#!/bin/sh\ncase "$*" in *cudafe1*) kill -{number} $$;; esac\nexec "$@"\n'})
+        (project.folder / name).chmod(0o755)
     project.configure(
         matrix={**PLAIN, "arch": "9.0", "vars": {"CASE": list(COMMANDS)}},
         build={**ONE_LIBRARY, "run": "bash -e $CASE.sh"},
@@ -117,6 +130,25 @@ def test_a_package_whose_own_import_raises_is_red_and_one_that_lacks_a_dependenc
 
     project.write({"habits/__init__.py": "from torch import removed_long_ago\n"})
     assert outcome(project.run_one(status=1)) == ("import-failed", "import-error")
+
+
+def test_a_wheel_that_lacks_one_of_the_projects_own_modules_is_red(project):
+    project.copy("module", "habits").write({"habits/__init__.py": "import helpers\n", "src/helpers/__init__.py": ""})
+    cell = project.configure(matrix={**WITH_TORCH, "vars": {"HABIT": "plain"}}).run_one(status=1)
+    assert outcome(cell) == ("import-failed", "import-error")
+
+
+def test_each_program_must_start_and_none_is_run(project):
+    flags = {"plain": "", "aborts": "-DEARLY", "no-loader": "-Xlinker --dynamic-linker=/lib/none.so"}
+    program = "#include <cstdlib>\n#ifdef EARLY\nint early = (abort(), 0);\n#endif\nint main() { abort(); }\n"
+    project.write({f"{name}.sh": f"nvcc -arch=sm_80 k.cu {text} -o tool" for name, text in flags.items()})
+    build = {"run": "bash $HOW.sh", "artifacts": "tool"}
+    project.write({"k.cu": KERNEL + program}).configure(matrix={**PLAIN, "vars": {"HOW": list(flags)}}, build=build)
+    assert {how: outcome(cell) for how, cell in project.run_by("HOW", status=1).items()} == {
+        "plain": ("loads",),
+        "aborts": ("import-failed", "import-error"),
+        "no-loader": ("unresolved", "missing-library"),
+    }
 
 
 def test_workarounds_are_opt_in_and_marked_everywhere(project):

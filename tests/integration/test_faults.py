@@ -13,7 +13,7 @@ from support import servers
 from support.project import KERNEL, ONE_LIBRARY, PLAIN, Project, knowngood, outcome
 from support.waiting import processes_running, wait_until
 
-from knowngood.files import cache_root
+from knowngood.files import cache_root, digest_of
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def stored(project):
     }
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, (signal.SIGTERM)])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_ends_the_cells_and_keeps_finished_results(engine, project, nap, stop):
     run = start_and_reach_the_nap(with_a_slow_cell(project, nap), nap, "--engine", engine)
     run.send_signal(stop)
@@ -50,6 +50,25 @@ def test_an_interrupt_ends_the_cells_and_keeps_finished_results(engine, project,
     assert "Traceback" not in errors
     wait_until(lambda: not processes_running(nap), 10)
     assert stored(project) == {"cuda12.6-gcc12-N_quick": "loads"}
+
+
+@pytest.mark.parametrize("moment", ["create", "start"])
+def test_one_sigterm_ends_a_container_that_is_just_coming_up(docker_client, project, nap, moment):
+    events = docker_client.events(decode=True, filters={"type": "container", "event": moment})
+    run = project.one_kernel(build={**ONE_LIBRARY, "run": nap}).start("run", "--engine", "docker")
+    with contextlib.closing(events):
+        next(event for event in events if is_of_project(docker_client, event["id"], project))
+    # The kernel may hand a signal to any thread.
+    os.kill(max(map(int, os.listdir(f"/proc/{run.pid}/task"))), signal.SIGTERM)
+    run.communicate(timeout=120)
+
+    assert run.returncode == 130
+    wait_until(lambda: not processes_running(nap), 10)
+
+
+def is_of_project(client, container, project):
+    with contextlib.suppress(OSError):  # another test's may be gone already
+        return digest_of(project.folder, ".", None, None)[:16] in str(client.containers.get(container).attrs["Mounts"])
 
 
 def test_after_sigkill_the_next_run_clears_up_and_resumes(engine, project, nap):
@@ -198,7 +217,7 @@ def test_two_runs_share_one_output_folder_and_older_results_are_marked(project):
     results = json.loads(project.edit("k.cu", "7", "8").command("run", "--only", "N=1", "--json").stdout)
     assert [cell["stale"] for cell in results["cells"]] == [False, True]
     assert [cell["axes"]["N"] for cell in results["never_tested"]] == ["3"]
-    assert "older source" in project.command("report").stdout
+    assert "stale" in project.command("report").stdout
 
 
 @pytest.mark.parametrize("name", ["matrix.lock", "reports/results.json", "reports/history.jsonl"])
@@ -269,6 +288,16 @@ def test_a_git_addresses_credentials_reach_no_message(project, server, git):
     errors = project.command("plan", status=3).stderr
     assert server.address in errors
     assert "hunter2" not in errors + project.lock.read_text()
+
+
+def test_no_secret_of_the_build_reaches_a_result_a_page_or_a_log(project):
+    env = {"SERVICE_TOKEN": "madeup-1111", "DEPS": "https://me:madeup-2222@example.invalid/deps"}
+    script = 'echo "error: $SERVICE_TOKEN is refused by $DEPS and https://me:madeup-$((3333))@example.invalid"; exit 1'
+    done = project.one_kernel(build={**ONE_LIBRARY, "run": script, "env": env}).command("run", "--history", status=1)
+    written = [path.read_text() for path in (project.folder / "reports").rglob("*") if path.is_file()]
+
+    assert "is refused by" in done.stdout
+    assert not any("madeup-" in text for text in (done.stdout, done.stderr, *written))
 
 
 @pytest.mark.reaches_dependencies

@@ -1,6 +1,7 @@
 """The kernel probes on CPU ops, which must never yield `verified`; and bundles, which carry them."""
 
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -161,7 +162,9 @@ def test_a_bundle_runs_with_python_alone_and_merges_only_into_its_own_build(proj
     )
     assert f"{plain['id']}: no GPU" in done.stdout
     assert f"{with_torch['id']}: left, because it needs torch 2.7.1+cu126" in done.stdout
-    results = tmp_path / "kernel-results.json"
+    for name in ("bundle.pyz", "kernel-results.json"):  # where the manual's steps leave them
+        results = shutil.copy(tmp_path / name, project.folder)
+    assert all(cell["reused"] for cell in project.run())
     assert json.loads(project.command("merge", results, "--json").stdout)["cells"][0]["verdict"] == "loads"
 
     project.edit("k.cu", "7", "8")

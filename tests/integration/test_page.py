@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support.results import cell, grid
+from support.results import cell, grid, with_a_library_for_sm_80_alone
 from support.skipping import skip_unless_ci
 
 from knowngood.config.values import normalize_pattern
@@ -48,7 +48,7 @@ def test_the_form_agrees_with_lookup(show):
         "cuda": [None, "cu126", "13", "<=12.8", "12.6.3"],
         "cutlass": [None, "v3.5.1", ">3.5", "c975e2c"],
         "compiler": [None, "gcc12", "clang"],
-        "gpu": [None, "8.0"],
+        "gpu": [None, "8.0", "9.0"],
         "driver": [None, "550.54"],
     }
     typed = [
@@ -73,8 +73,12 @@ def test_typing_answers_and_the_address_keeps_it(show):
     page.fill("input[name=cuda]", "13.0")
     page.fill("input[name=cutlass]", "3.5")
     page.reload()
-    assert page.inner_text(".headline") == "No."
+    assert page.inner_text(".headline").startswith("No, where it was tested")
     assert 'git -C "$CUTLASS_DIR" checkout v3.8.0' in page.inner_text("[data-role=nearest]")
+
+
+def test_a_library_with_no_code_for_the_gpu_is_named(show):
+    assert "old.so holds kernels only for sm_80" in show(with_a_library_for_sm_80_alone(), "gpu=9.0").inner_text("body")
 
 
 def test_a_cell_opens_by_keyboard_and_can_be_linked(show):

@@ -102,7 +102,14 @@ def test_cached_and_uncached_builds_agree_after_each_change(project):
         before = cached
 
 
-@pytest.mark.parametrize("engine", ["docker", ("host")], indirect=True)
+def test_a_shared_object_hides_no_error_that_only_a_comment_kept_away(project):
+    host = "int f(int n) { switch (n) { case 2: n++;\n// fall through\ncase 1: n++; } return n; }\n"
+    script = f"$CXX -fPIC -Wextra -Werror -c host.cpp; {ONE_LIBRARY['run']}"
+    project.one_kernel(build={**ONE_LIBRARY, "run": script}).write({"host.cpp": host}).run_one()
+    assert project.edit("host.cpp", "fall through", "and then").run_one(status=1)["verdict"] == "build-failed"
+
+
+@pytest.mark.parametrize("engine", ["docker", "host"], indirect=True)
 def test_no_object_crosses_to_another_layer_that_it_depends_on(engine, project):
     code = """
 #include <cutlass/version.h>

@@ -43,11 +43,11 @@ def knowngood(*arguments, cwd=None, env=None, stdin=None, status=0):
 
 
 class Project:
-    def __init__(self, folder):
+    def __init__(self, folder, lock=None):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
         self.lock = folder / "matrix.lock"
-        self.lock.write_text(yaml.dump(_SEED, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper)))
+        self.lock.write_text(lock or yaml.dump(_SEED, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper)))
 
     def copy(self, *fixtures):
         for name in fixtures:

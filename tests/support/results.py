@@ -43,3 +43,9 @@ def grid(**more_axes):
         for axes in (dict(zip(values, row, strict=True)) for row in itertools.product(*values.values()))
     ]
     return Results(project="demo", cells=cells[:-1], never_tested=[{"id": cells[-1].id, "axes": cells[-1].axes}])
+
+
+def with_a_library_for_sm_80_alone():
+    good = cell({"cuda": "12.6"}, "loads")
+    old = Artifact(path="old.so", sha256="1", kind="library", archs=["sm_80"])
+    return Results(project="demo", cells=[good.but(artifacts=[*good.artifacts, old])])

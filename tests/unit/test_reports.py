@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from support.project import ROOT, knowngood
-from support.results import cell, grid
+from support.results import cell, grid, with_a_library_for_sm_80_alone
 
 from knowngood.model import Results
 from knowngood.plan.subsets import pairwise
@@ -100,6 +100,21 @@ def test_the_nearest_cell_takes_the_cheapest_change(stored):
     )
     assert "pip install torch==2.7.1" in knowngood("lookup", "--torch", "2.6", cwd=stored, status=1).stdout
     assert lookup(stored, "--cuda", "13", "--gpu", "A100", status=1)["nearest"][0]["axes"]["cuda"] == "12.8"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "driver", "status"), [("A100", "535.104", 0), ("H100", "560.28", 0), ("H100", "535.104", 1)]
+)
+def test_ptx_is_offered_only_for_a_driver_that_can_compile_it(stored, gpu, driver, status):
+    found = lookup(stored, "--cuda", "12.6", "--gpu", gpu, "--driver", driver, status=status)
+    assert bool(found["matches"]) == (status == 0)
+
+
+def test_a_library_with_no_code_for_the_gpu_is_named_where_its_cell_is_offered(tmp_path):
+    (tmp_path / "results.json").write_text(as_json(with_a_library_for_sm_80_alone()))
+    for output in ([], ["--json"]):
+        said = [knowngood("lookup", "--from", tmp_path, "--gpu", gpu, *output).stdout for gpu in ("H100", "A100")]
+        assert ["old.so holds kernels only for sm_80" in text for text in said] == [True, False]
 
 
 def test_lookup_reads_a_published_page_and_this_machine(stored, server):

@@ -64,6 +64,29 @@ def test_loads_fails_a_run_that_requires_verified():
     assert exit_status([LOADS], require_verified=True) == 1
 
 
+def test_an_entry_with_a_pattern_covers_no_other_error_of_its_cause():
+    entry = ExpectedFailure({"cuda": ["13.*"]}, "compile-error", "why", matching="old.cu")
+    old, new = (finding("compile-error").but(evidence=f"{name}.cu(1): error") for name in ("old", "new"))
+    cells = [judge(CELL, {"build": Outcome.of(findings)}) for findings in ([old], [old, new])]
+    assert [exit_status([with_expectations(cell, [entry])], False) for cell in cells] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "require_verified", "status"),
+    [
+        ([failed("cutlass-missing").but(axes={"cuda": "12.6"}), LOADS], False, 0),
+        ([failed("timeout")], False, 3),
+        ([LOADS], True, 1),
+        ([failed("removed-api", "compile-error")], False, 1),
+        ([], False, 2),
+    ],
+    ids=["an old failure", "nothing known", "not verified", "a new error behind a known one", "no cell"],
+)
+def test_the_regression_gate_lets_only_old_failures_pass(cells, require_verified, status):
+    marked = [with_expectations(cell, [ExpectedFailure({"cuda": ["13.*"]}, "removed-api", "")]) for cell in cells]
+    assert exit_status(marked, require_verified, changes=[]) == status
+
+
 def kernels(gpu=GPU, **seen):
     check = ObservedCheck(
         **{"name": "t", "kind": "pytest", "status": 0, "launched": 1, "blind": False, "counts": {"passed": 1}, **seen}
@@ -83,6 +106,20 @@ def kernels(gpu=GPU, **seen):
         ({"sanitizer": {"problem": "absent"}}, "loads", None),
         ({"sanitizer": {"fault": "Invalid __global__ write"}}, "kernel-failed", "kernel-crash"),
         ({"status": 1, "tail": "RuntimeError: CUDA out of memory."}, "error", "out-of-memory"),
+        (
+            {"status": 1, "tail": "RuntimeError: CUDA error: uncorrectable ECC error encountered"},
+            "error",
+            "unavailable",
+        ),
+        ({"status": 1, "driver_error": "CUDA error 46: busy"}, "error", "unavailable"),
+        ({"status": -15, "signal": "SIGTERM"}, "error", "unavailable"),
+        (
+            {"status": 1, "tail": "CUDA driver version is insufficient for CUDA runtime version"},
+            "error",
+            "driver-too-old",
+        ),
+        ({"status": 1, "failures": ["assert 1 == 2"], "tail": "# CUDA out of memory"}, "kernel-failed", "test-failed"),
+        ({"status": -11, "signal": "SIGSEGV"}, "kernel-failed", "kernel-crash"),
         ({"status": 1, "tail": "no kernel image is available for execution"}, "kernel-failed", "no-kernel-image"),
     ],
 )

@@ -1,5 +1,6 @@
 """matrix.lock: the answer to every question that planning put to an index, by profile."""
 
+import functools
 from collections.abc import Callable
 from enum import Enum, auto
 from pathlib import Path
@@ -44,8 +45,13 @@ class LockFile(Frozen):
 def _read(path: Path) -> LockFile:
     if not path.exists():
         return LockFile(platform=PLATFORM.name)
+    return _parse(path.read_bytes(), path)
+
+
+@functools.lru_cache(maxsize=4)  # a run reads its lock again for each save, and YAML is slow
+def _parse(content: bytes, path: Path) -> LockFile:
     try:
-        data = yaml.load(decode_text(path.read_bytes()), _LOADER)
+        data = yaml.load(decode_text(content), _LOADER)
     except yaml.YAMLError as error:
         message = f"{path} is damaged: {' '.join(str(error).split())}"
         raise FormatError(message, "restore it, or delete it to resolve every version again") from None

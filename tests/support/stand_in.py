@@ -1,0 +1,185 @@
+"""A stand-in for a cell's container, fast enough for thousands of runs. Everything around it is the real code.
+
+What a cell does is an arbitrary function of all its inputs, and its artifact names them. So a result that outlives
+any of its inputs shows, whether or not the verdict happens to be the same.
+"""
+
+import contextlib
+import functools
+import hashlib
+import io
+import itertools
+import json
+import threading
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import yaml
+
+from knowngood.causes import Cause
+from knowngood.cell import faults, kernel_stage
+from knowngood.cell.kernel_outcome import with_kernels
+from knowngood.cell.verdict import Outcome, judge
+from knowngood.cli import main
+from knowngood.errors import UnavailableError
+from knowngood.messages import Device, KernelReport, ObservedCheck
+from knowngood.model import STAGES, Artifact, Finding, Results
+from knowngood.report import pages
+from knowngood.run import workers
+from knowngood.run.session import Session
+from support.project import ONE_LIBRARY, PLAIN, ROOT, Project
+
+INPUTS = ("source", "flags", "test", "toolkit")
+_PAGE = pages.render_page(Results(cells=[]), [])
+GPU = Device(name="a GPU", capability="9.0", driver="580", cuda="13.0")
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What a fresh run finds for one cell."""
+
+    binary: bytes
+
+    @classmethod
+    def of(cls, source: Path, toolkit: Path, flags: str, test: str, axes: dict[str, str]):
+        inputs = [(source / "k.cu").read_text(), (toolkit / "include/cuda.h").read_text(), flags, test, axes]
+        return cls(json.dumps(inputs, sort_keys=True).encode())
+
+    @property
+    def sha256(self):
+        return hashlib.sha256(self.binary).hexdigest()
+
+    @property
+    def on_a_gpu(self):
+        """A source that is the name of a verdict gets it."""
+        source = json.loads(self.binary)[0]
+        if source in ("verified", "kernel-failed", "build-failed"):
+            return source
+        return ("verified", "verified", "kernel-failed", "build-failed")[int(self.sha256, 16) % 4]
+
+    @property
+    def without_a_gpu(self):
+        return "build-failed" if self.on_a_gpu == "build-failed" else "loads"
+
+    def kernel_report(self):
+        status = int(self.on_a_gpu != "verified")
+        return KernelReport(
+            gpu=GPU, checks=[ObservedCheck(name="t", kind="run", status=status, launched=1, blind=False)]
+        )
+
+
+class StandIn:
+    def __init__(self, monkeypatch):
+        self.has_gpu = False
+        self.fault = None  # `terminated` or `no engine`
+        self.built = []
+        self.clock_error = timedelta()
+        self._ticks = itertools.count()
+        self._held = None
+        monkeypatch.setattr(workers, "run_cell", self._run_cell)
+        monkeypatch.setattr(workers, "now", self.now)
+        monkeypatch.setattr(Session, "workspace", lambda *_: contextlib.nullcontext())
+        monkeypatch.setattr(kernel_stage, "machine_has_gpu", lambda: self.has_gpu)
+        monkeypatch.setattr(main, "handle_interrupts", lambda: None)  # only the main thread may set handlers
+        # These would take most of the time, and have tests of their own.
+        monkeypatch.setattr(main, "remembering_redirects", contextlib.nullcontext)
+        monkeypatch.setattr(pages, "render_page", lambda *_: _PAGE)
+        monkeypatch.setenv("PATH", "")  # no git
+
+    def now(self):
+        time = datetime(2026, 1, 1) + timedelta(minutes=next(self._ticks)) + self.clock_error
+        return f"{time:%Y-%m-%dT%H:%M:%SZ}"
+
+    @contextlib.contextmanager
+    def holding(self, **axes):
+        """Cells with these values don't end before the block does. Gives an event that is set when one waits."""
+        is_waiting, may_end = threading.Event(), threading.Event()
+        self._held = axes, is_waiting, may_end
+        try:
+            yield is_waiting
+        finally:
+            self._held = None
+            may_end.set()
+
+    def _run_cell(self, job, _workspace, start):
+        planned, config = job.planned, job.config
+        toolkit = Path(planned.layers["cuda"].folder)
+        truth = Truth.of(planned.snapshot.root, toolkit, config.build.env["FLAGS"], config.test.run, planned.cell.axes)
+        self._wait_if_held(planned.cell.axes)
+        if self.fault == "no engine":
+            raise UnavailableError("the container engine went away")
+        cell = start.result if start.result.artifacts else self._build(job, start.result, truth)
+        if self.has_gpu and cell.verdict == "loads":
+            cell = with_kernels(cell, Truth((job.folder / "artifacts/libk.so").read_bytes()).kernel_report())
+        return start.but(result=cell)
+
+    def _wait_if_held(self, axes):
+        if held := self._held:
+            wanted, is_waiting, may_end = held
+            if wanted.items() <= axes.items():
+                is_waiting.set()
+                may_end.wait()
+
+    def _build(self, job, cell, truth):
+        self.built.append(cell.id)
+        if self.fault == "terminated":
+            return judge(cell, {"build": Outcome.of([faults.ended_from_outside("a compiler", 15)])})
+        if truth.on_a_gpu == "build-failed":
+            return judge(cell, {"build": Outcome.of([Finding.of(Cause.COMPILE_ERROR, "k.cu does not compile")])})
+        (job.folder / "artifacts").mkdir(parents=True, exist_ok=True)
+        (job.folder / "artifacts/libk.so").write_bytes(truth.binary)
+        library = Artifact(path="libk.so", sha256=truth.sha256, kind="library", archs=["sm_90"], runs_on=["9.0"])
+        built = cell.but(artifacts=[library], versions={"cuda": "12.6.85"})
+        return judge(built, dict.fromkeys(STAGES[:3], Outcome("passed")))
+
+
+@functools.cache
+def small_lock():
+    """Only what these cells need: reading the whole one would take most of the time."""
+    lock = yaml.safe_load((ROOT / "matrix.lock").read_text())
+    answers = {question: lock["profiles"]["(default)"][question] for question in ("layer base", "layer gcc-12")}
+    layers = {name: lock["layers"][name] | {"packages": []} for name in answers.values()}
+    return yaml.safe_dump({"format": 1, "profiles": {"(default)": answers}, "layers": layers})
+
+
+class Checkout:
+    """A project with a toolkit beside it."""
+
+    def __init__(self, folder, **inputs):
+        self.project, self.toolkit = Project(folder, small_lock()), folder.parent / "toolkit"
+        self.config, self.reports = folder / "matrix.yaml", folder / "reports"
+        self.inputs = dict.fromkeys(INPUTS, "0") | inputs
+        (self.toolkit / "include").mkdir(parents=True)
+        (self.toolkit / "bin").mkdir()
+        (self.toolkit / "bin/nvcc").write_text("#!/bin/sh\necho release 12.6\n")
+        (self.toolkit / "bin/nvcc").chmod(0o755)
+        self.edit()
+
+    def edit(self, **inputs):
+        self.inputs |= inputs
+        (self.toolkit / "include/cuda.h").write_text(self.inputs["toolkit"])
+        self.project.write({"k.cu": self.inputs["source"]}).configure(
+            matrix={**PLAIN, "vars": {"V": ["a", "b"]}},
+            toolkits={"12.6": {"folder": "../toolkit"}},
+            build={**ONE_LIBRARY, "env": {"FLAGS": self.inputs["flags"]}},
+            test={"run": self.inputs["test"]},
+        )
+
+    def truth(self, cell):
+        return Truth.of(self.project.folder, self.toolkit, self.inputs["flags"], self.inputs["test"], cell["axes"])
+
+    def command(self, name, *arguments):
+        return main.main([name, "-c", str(self.config), *map(str, arguments)])
+
+    def run(self, *arguments):
+        return self.command("run", "--engine", "host", "--jobs", 1, *arguments)
+
+    def ask(self, *arguments):
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            self.command(*arguments, "--json")
+        return json.loads(output.getvalue())
+
+    def stored(self, selection=()):
+        cells = json.loads((self.reports / "results.json").read_text())["cells"]
+        return [cell for cell in cells if not selection or f"V={cell['axes']['V']}" in selection]
