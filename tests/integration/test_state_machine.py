@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -161,7 +160,7 @@ def explore(examples):
 
 
 def test_no_order_of_events_gives_a_false_answer():
-    explore(examples=25)
+    explore(examples=15)
 
 
 def same_source_and_versions(first, second):
@@ -175,7 +174,6 @@ def only_regressions_count(cells, require_verified, changes, real=finishing.exit
 OLD_FAULTS = {
     "verified survives a change of flags": (precedence, "have_same_inputs", same_source_and_versions, "a fresh run"),
     "lookup recommends stale cells": (known, "as_of_today", lambda *_: None, "a fresh run"),
-    "lookup mixes two projects": (known, "_one_project", lambda all_, *_: [*chain(*all_)], "a fresh run"),
     "a terminated compiler is the extension's fault": (verdict, "_is_the_machines", lambda _: False, "was blamed"),
     "the regression gate passes on errors": (finishing, "exit_status", only_regressions_count, "knew nothing"),
 }

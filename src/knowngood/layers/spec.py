@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Literal
+from typing import Any, Literal, Self
 
 from knowngood.files import digest_of
 from knowngood.model import Frozen, Package
@@ -31,6 +31,10 @@ class LayerSpec(Frozen):
         """Names the folder in the cache."""
         digest = digest_of(LAYOUT, self.model_dump(exclude_defaults=True))
         return f"{self.role}-{re.sub(r'[^A-Za-z0-9.+-]', '_', self.version)[:32]}-{digest[:12]}"
+
+    def but(self, **changes: Any) -> Self:
+        """Made anew: a copy would keep the old `name`."""
+        return self.model_validate(self.model_dump() | changes)
 
     @property
     def identity(self) -> str:

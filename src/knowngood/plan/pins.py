@@ -88,7 +88,7 @@ class Pins:
         def pin() -> LayerSpec:
             fixed = python.torch_requirement(torch.version, python_version, self._index_of(torch)) if torch else None
             spec = python.pin_requirements(wanted, python_version, installed, fixed)
-            return LayerSpec(**dict(spec) | {"is_portable": False}) if is_beside_own else spec
+            return spec.but(is_portable=False) if is_beside_own else spec
 
         is_beside_own = bool(installed) and not torch
         beside = f"torch {torch.version}" if torch else "nothing"

@@ -4,7 +4,6 @@ import functools
 
 from knowngood.config.load import Project
 from knowngood.files import digest_of
-from knowngood.layers.spec import LayerSpec
 from knowngood.model import CellResult
 from knowngood.own_files import kind_of_own_file
 from knowngood.plan.origins import config_name
@@ -47,7 +46,7 @@ class FirstRelease:
             cell.source.fingerprint,
             cell.axes,
             str(planned.arch),
-            [LayerSpec(**dict(spec) | {"content": None}).name for spec in planned.layers.values()],
+            [spec.but(content=None).name for spec in planned.layers.values()],
             config.build.model_dump_json(include=_BUILD_KEYS),
             config.test.model_dump_json(include=_TEST_KEYS),
         )
