@@ -36,7 +36,7 @@ def lookup(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
-    """Measure the ratios in docs/performance.md; `-- diagnosis`, `-- scale` or `-- matrix` runs one part."""
+    """Measure the ratios in docs/performance.md; `-- NAME` runs one script of benchmarks/."""
     install(session)
     for part in session.posargs or ("diagnosis", "scale", "matrix"):
         session.run("python", f"benchmarks/{part}.py")

@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DRIVER_API = 1, RUNTIME_API = 2, ON_EXIT = 1, SEEN_SLOTS = 1 << 16 };
+enum { DRIVER_API = 1, RUNTIME_API = 2, ON_EXIT = 1, SEEN_SLOTS = 1 << 16, GRAPH_SLOTS = 1 << 16 };
 
 struct api_call {
   int site;
@@ -25,6 +25,9 @@ struct api_call {
 
 static int log_file = -1;
 static uint64_t seen[SEEN_SLOTS];
+static char *in_graphs[GRAPH_SLOTS];
+static int in_graphs_count;
+static __thread int is_capturing;
 static pthread_mutex_t guard = PTHREAD_MUTEX_INITIALIZER;
 
 static void record_once(const char *line) {
@@ -38,10 +41,53 @@ static void record_once(const char *line) {
   pthread_mutex_unlock(&guard);
 }
 
+/* A kernel in a graph has not run until a graph is launched. */
+static void keep_for_graph_launch(const char *kernel) {
+  pthread_mutex_lock(&guard);
+  if (in_graphs_count < GRAPH_SLOTS) in_graphs[in_graphs_count++] = strdup(kernel);
+  pthread_mutex_unlock(&guard);
+}
+
+static void record_graph_launch(void) {
+  for (;;) {
+    pthread_mutex_lock(&guard);
+    char *kernel = in_graphs_count ? in_graphs[--in_graphs_count] : NULL;
+    pthread_mutex_unlock(&guard);
+    if (!kernel) return;
+    record_once(kernel);
+    free(kernel);
+  }
+}
+
+/* For a graph that was put together node by node. Drivers before CUDA 12.3 can't name a function. */
+static void keep_kernels_of(void *graph) {
+  void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  int (*get_nodes)(void *, void **, size_t *) = dlsym(driver, "cuGraphGetNodes");
+  int (*get_parameters)(void *, void *) = dlsym(driver, "cuGraphKernelNodeGetParams_v2");
+  int (*get_name)(const char **, void *) = dlsym(driver, "cuFuncGetName");
+  size_t count = 0;
+  if (!get_nodes || !get_parameters || !get_name || get_nodes(graph, NULL, &count)) return;
+  void **nodes = calloc(count, sizeof *nodes);
+  if (nodes && !get_nodes(graph, nodes, &count))
+    for (size_t place = 0; place < count; place++) {
+      void *parameters[16] = {0}; /* they begin with the function */
+      const char *kernel;
+      if (!get_parameters(nodes[place], parameters) && !get_name(&kernel, parameters[0])) keep_for_graph_launch(kernel);
+    }
+  free(nodes);
+}
+
 static void on_call(void *user, int domain, uint32_t id, const struct api_call *call) {
   (void)user, (void)domain, (void)id;
-  if (call->site != ON_EXIT || !strstr(call->function, "Launch") || !strstr(call->function, "Kernel")) return;
-  if (call->kernel && call->result && *call->result == 0) record_once(call->kernel);
+  if (call->site != ON_EXIT) return;
+  const char *function = call->function;
+  if (strstr(function, "StreamEndCapture")) is_capturing = 0;
+  if (!call->result || *call->result != 0) return;
+  if (strstr(function, "StreamBeginCapture")) is_capturing = 1;
+  else if (strstr(function, "GraphInstantiate")) keep_kernels_of(((void *const *)call->parameters)[1]);
+  else if (strstr(function, "GraphLaunch")) record_graph_launch();
+  else if (strstr(function, "Launch") && strstr(function, "Kernel") && call->kernel)
+    (is_capturing ? keep_for_graph_launch : record_once)(call->kernel);
 }
 
 static int subscribe_through(const char *path) {

@@ -17,7 +17,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Tests reach the package registries and servers on loopback, and nothing else.
-os.environ.update(KNOWNGOOD_TORCH_INDEX="none", KNOWNGOOD_CUTLASS_REPOSITORY="none", KNOWNGOOD_CUDA_IMAGES="none")
+for setting in ("TORCH_INDEX", "CUTLASS_REPOSITORY", "CUDA_IMAGES", "CUDA_ARCHIVE"):
+    os.environ[f"KNOWNGOOD_{setting}"] = "none"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # else each of hundreds of commands compiles the package again
 for role in ("AUTHOR", "COMMITTER"):
     os.environ.update({f"GIT_{role}_NAME": "tests", f"GIT_{role}_EMAIL": "tests@example.invalid"})
@@ -59,11 +60,16 @@ def git(request):
 
 
 @pytest.fixture(scope="session")
-def cuda_11_image(docker_client):
+def cuda_11():
     if not debian_cuda.is_possible():
         skip_unless_ci("nvcc 11.8 comes from Debian bookworm's packages, and this is another system")
+    return debian_cuda.toolkit()
+
+
+@pytest.fixture(scope="session")
+def cuda_11_image(docker_client, cuda_11):
     with cache_lock("test-image"):
-        debian_cuda.make_image("knowngood-test/cuda")
+        debian_cuda.make_image(cuda_11, "knowngood-test/cuda")
     return f"knowngood-test/cuda:{debian_cuda.TAG}"
 
 

@@ -1,10 +1,13 @@
 """Versions as types. Configs, locks and results hold their text; everything in between uses these."""
 
 import re
+import sys
 from dataclasses import dataclass
 from typing import Self
 
 NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,3}"
+NIGHTLY = "nightly"
+_AFTER_EVERY_RELEASE = sys.maxsize
 
 
 def numbers(version: str) -> tuple[int, ...]:
@@ -23,8 +26,9 @@ def is_release(value: str) -> bool:
 
 
 def natural_key(text: str) -> tuple[tuple[int, str], ...]:
-    """Sorts 2.9 before 2.10, and gcc-9 before gcc-12."""
-    return tuple((int(part), "") if part.isdigit() else (-1, part) for part in re.findall(r"[0-9]+|[^0-9]+", text))
+    """Sorts 2.9 before 2.10, and gcc-9 before gcc-12, and `nightly` last."""
+    parts = re.findall(r"[0-9]+|[^0-9]+", text.replace(NIGHTLY, str(_AFTER_EVERY_RELEASE)))
+    return tuple((int(part), "") if part.isdigit() else (-1, part) for part in parts)
 
 
 @dataclass(frozen=True, order=True)
@@ -54,7 +58,7 @@ class CudaVersion:
 
 @dataclass(frozen=True)
 class TorchVersion:
-    release: str  # 2.7.1, or 2.6.0a0
+    release: str  # 2.7.1, 2.6.0a0, 2.12.0.dev20260301 or nightly
     build: str = ""  # cu126, cpu or a vendor's label; empty where it is not said
 
     def __str__(self) -> str:
@@ -78,7 +82,28 @@ class TorchVersion:
 
     @property
     def numbers(self) -> tuple[int, ...]:
-        return numbers(self.release)
+        return (_AFTER_EVERY_RELEASE,) if self.release == NIGHTLY else numbers(self.release)
+
+    @property
+    def is_nightly(self) -> bool:
+        return self.release == NIGHTLY or ".dev" in self.release
+
+    @property
+    def is_prerelease(self) -> bool:
+        return self.is_nightly or bool(re.search(r"[0-9](a|b|rc)[0-9]*", self.release))
+
+    @property
+    def is_vendors(self) -> bool:
+        """Built by someone other than PyTorch, with other options and perhaps from other code."""
+        return bool(self.build) and not re.match(r"cu[0-9]|cpu|rocm|xpu", self.build)
+
+    @property
+    def is_official_release(self) -> bool:
+        return not (self.is_prerelease or self.is_vendors)
+
+    def has_build(self, label: str) -> bool:
+        """A wheel's name spells nv25.01 as nv25.1."""
+        return natural_key(re.sub("[_-]", ".", label)) == natural_key(re.sub("[_-]", ".", self.build))
 
     @property
     def cuda(self) -> CudaVersion | None:

@@ -95,6 +95,12 @@ def test_clang_is_the_host_compiler_though_the_command_names_another(engine, pro
     assert (cell["verdict"], cell["versions"]["compiler"]) == ("loads", "clang-18.1.8")
 
 
+def test_torchs_own_compiler_check_knows_clang(project):
+    matrix = {"cuda": "13.0", "torch": "2.11.0+cu130", "compiler": "clang-18", "vars": {"HABIT": "plain"}}
+    cell = project.copy("module", "habits").configure(matrix=matrix).run_one()
+    assert (outcome(cell), cell["versions"]["compiler"]) == (("loads",), "clang-18.1.8")
+
+
 def test_paths_with_spaces_and_other_alphabets(engine, tmp_path):
     project = Project(tmp_path / "mein Projekt ü 项目").one_kernel()
     assert project.run_one("--engine", engine)["verdict"] == "loads"

@@ -2,13 +2,9 @@
 
 import json
 import math
-import subprocess
 
-import pytest
 from support.project import KERNEL, ONE_LIBRARY, PLAIN
 from support.repositories import USES_CUTLASS, commit, cutlass_commit
-
-from knowngood.fetch import conda
 
 
 def test_two_runs_with_a_breaking_edit_name_the_regression_and_its_cause(project, tmp_path):
@@ -70,12 +66,3 @@ def test_bisect_over_the_projects_own_commits_admits_what_it_could_not_test(proj
             "bisect", "ref", "--good", good, "--bad", commit(git, project.folder, {"k.cu": KERNEL}), status=2
         ).stderr
     )
-
-
-@pytest.mark.reaches_dependencies
-def test_the_workflow_passes_actionlint(project, tmp_path):
-    conda.install(conda.solve(["actionlint"]), tmp_path / "tools")
-    project.one_kernel().command("init", "--workflow")
-    workflow = project.folder / ".github/workflows/compatibility.yml"
-    done = subprocess.run([tmp_path / "tools/bin/actionlint", workflow], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "")

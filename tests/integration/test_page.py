@@ -68,12 +68,21 @@ def test_the_form_agrees_with_lookup(show):
         assert answer == [ids[0], ids[1], found.never_tested, ids[2]], query
 
 
+def test_the_form_agrees_with_lookup_on_pre_releases(show):
+    versions = ["2.6.0+cu124", "2.6.0a0+ecf3bae.nv25.01", "2.13.0.dev20260307+cu130", "2.13.0rc1+cu130"]
+    cells = [cell({"torch": version}, "loads").but(versions={"torch": version}) for version in versions]
+    page = show(Results(project="demo", cells=cells))
+    for query in [*versions, "2.6", ">=2.6", "2.13", "nightly", "nightly+cu126", "2.6.0a0+ecf3bae.nv25.1", "*"]:
+        answer = page.evaluate("torch => lookUp(data, {torch}).matches.map((cell) => cell.id)", query)
+        assert answer == [match.id for match in look_up(cells, {"torch": query}).matches], query
+
+
 def test_typing_answers_and_the_address_keeps_it(show):
     page = show(grid())
     page.fill("input[name=cuda]", "13.0")
     page.fill("input[name=cutlass]", "3.5")
     page.reload()
-    assert page.inner_text(".headline").startswith("No, where it was tested")
+    assert page.inner_text(".headline") == "No."
     assert 'git -C "$CUTLASS_DIR" checkout v3.8.0' in page.inner_text("[data-role=nearest]")
 
 

@@ -1,50 +1,17 @@
-"""Planning against an index on loopback that stands in for the default one and for PyTorch's."""
+"""Planning against an index on loopback that stands in for the default one."""
 
-import base64
 import json
 
 import pytest
-import yaml
 from support import servers
-from support.project import ONE_LIBRARY, PLAIN, ROOT, knowngood
+from support.indexes import locked, torch_wheel
+from support.project import ROOT, knowngood
 
 pytestmark = pytest.mark.reaches_dependencies
-SETUP = {"setup.py": "from torch.utils.cpp_extension import BuildExtension"}
-
-
-def torch_wheel(version, python="312", **more):
-    return servers.wheel("torch", version, tag=f"cp{python}-cp{python}-manylinux_2_28_x86_64", **more)
-
-
-@pytest.fixture
-def index(server):
-    for name in ("numpy", "setuptools", "wheel", "packaging"):
-        server.serve_project("/simple", name, dict([servers.wheel(name, "1.0")]))
-    releases = ["2.6.0", "2.7.0", "2.7.1", "2.9.1", "2.10.0", "2.12.0rc1"]
-    server.serve_project("/simple", "torch", dict(map(torch_wheel, releases)))
-    server.serve_project(
-        "/whl", "torch", dict(map(torch_wheel, ["2.6.0+cu118", "2.7.1+cu118", "2.7.1+cu128", "2.7.1+cpu"]))
-    )
-    return {"UV_DEFAULT_INDEX": f"{server.url}/simple"}
-
-
-@pytest.fixture
-def fresh(project):
-    """A project whose lock knows nothing of torch."""
-    lock = yaml.safe_load(project.lock.read_text())
-    lock["profiles"]["seed"] = {
-        question: answer for question, answer in lock["profiles"]["seed"].items() if "torch" not in question
-    }
-    project.lock.write_text(yaml.safe_dump(lock))
-    return project.write(SETUP)
 
 
 def rules_of(cells):
     return {cell["id"]: cell["rule"] or cell["verdict"] for cell in cells}
-
-
-def locked(project):
-    return yaml.safe_load(project.lock.read_text())["profiles"]["(default)"]
 
 
 def test_the_examples_sixteen_cells_are_accounted_for():
@@ -110,38 +77,6 @@ def test_a_jit_build_is_tried_across_cuda_majors(fresh, index):
 def test_a_run_with_nothing_to_run_is_bad_input(project):
     done = project.one_kernel(matrix={"cuda": "12.6", "compiler": "gcc-14"}).command("run", status=2)
     assert "nvcc-compiler-range" in done.stdout
-
-
-def test_other_builds_come_from_torch_index_and_are_installed_by_hash(fresh, index, server, layers, tmp_path):
-    files = {
-        "torch/__init__.py": (
-            "import types; __version__ = '2.6.0+cu118'; cuda = version = types.SimpleNamespace(cuda='11.8')"
-        )
-    }
-    server.serve_project("/whl", "torch", dict([torch_wheel("2.6.0+cu118", files=files)]))
-    secret = f"http://user:hunter2@{server.address}/whl"
-    fresh.configure(matrix={**PLAIN, "torch": "2.6.0+cu118"}, torch_index=secret, build={**ONE_LIBRARY, "run": "true"})
-    try:
-        done = fresh.command("run", "--engine", "host", "--json", env=index, status=1)
-    finally:
-        fresh.command("cache", "prune", locked(fresh)["layer torch 2.6.0+cu118 for python 3.12"])
-
-    assert json.loads(done.stdout)["cells"][0]["versions"]["torch"] == "2.6.0+cu118"
-    assert ("/whl/torch/", f"Basic {base64.b64encode(b'user:hunter2').decode()}") in [
-        (p, h.get("Authorization")) for p, h in server.requests
-    ]
-    written = [
-        path.read_text(errors="replace")
-        for path in fresh.folder.rglob("*")
-        if path.is_file() and path.name != "matrix.yaml"
-    ]
-    assert not any("hunter2" in text for text in [done.stdout, done.stderr, *written])
-
-
-def test_a_bare_version_takes_the_nearest_build_of_the_toolkits_major(fresh, index, server):
-    fresh.configure(matrix={"cuda": "11.7", "torch": "2.7"}, torch_index=f"{server.url}/whl")
-    (cell,) = fresh.plan(env=index)
-    assert (cell["rule"], locked(fresh)["default python for torch 2.7.1+cu118"]) == (None, "3.12")
 
 
 def test_a_version_that_does_not_exist_is_a_located_error(fresh, index):

@@ -11,6 +11,8 @@ from support import servers
 from support.project import KERNEL, NOT_FOR_ONE_KERNEL, ONE_LIBRARY, PLAIN, WITH_TORCH, Project, outcome
 from support.repositories import USES_CUTLASS, commit, cutlass_commit
 
+from knowngood.engines.base_image import image_names
+
 
 def test_cutlass_by_commit_tag_branch_and_the_projects_own(project, git, tmp_path):
     upstream = tmp_path / "cutlass"
@@ -172,8 +174,8 @@ def test_a_toolkit_is_pulled_from_a_registry_and_locked_by_digest(docker_client,
     try:
         assert project.run_one()["verdict"] == "loads"
         assert any("/blobs/" in path for path, _ in server.requests)
+        assert not docker_client.images.list(f"{server.address}/cuda")  # only the layer is kept
     finally:
-        docker_client.images.remove(f"{server.address}/cuda@{digest}")
         lock = yaml.safe_load(project.lock.read_text())
         project.command("cache", "prune", lock["profiles"]["(default)"]["layer cuda 12.6 from cuda:devel"])
     assert digest in project.lock.read_text()
@@ -182,10 +184,7 @@ def test_a_toolkit_is_pulled_from_a_registry_and_locked_by_digest(docker_client,
 
 def test_another_base_image(docker_client, project):
     project.one_kernel().run_one("--engine", "docker")
-    base = (
-        "knowngood-base:"
-        + yaml.safe_load(project.lock.read_text())["profiles"]["(default)"]["layer base"].rpartition("-")[2]
-    )
+    base = image_names(yaml.safe_load(project.lock.read_text())["profiles"]["(default)"]["layer base"])[0]
     own = docker_client.containers.create(base, ["sh", "-c", "echo > /etc/marker"])
     own.start()
     own.wait()

@@ -1,17 +1,16 @@
-"""CUDA 11.8 from Debian bookworm's packages, in the layout of NVIDIA's devel image.
+"""CUDA 11.8 from Debian bookworm's packages, in the layouts of NVIDIA's devel image and of its archive."""
 
-python tests/support/debian_cuda.py REPOSITORY    # makes REPOSITORY:11.8.0-devel-ubuntu20.04
-"""
-
+import io
 import re
 import shutil
 import subprocess
-import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
 import docker
+
+from knowngood.files import cache_lock, cache_root
 
 TAG = "11.8.0-devel-ubuntu20.04"
 APT_SOURCES = Path("/etc/apt/sources.list.d/debian.sources")
@@ -24,13 +23,24 @@ _PACKAGES = [
     "libthrust-dev",
     "libcu++-dev",
 ]
+# It finds everything from nvcc's own place, as NVIDIA's does. nvcc sets _TARGET_SIZE_ to 64 where there is no targets/.
 _PROFILE = """TOP = $(_HERE_)/..
-NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
-LD_LIBRARY_PATH += $(TOP)/nvvm/lib64:
-PATH += $(TOP)/nvvm/bin:$(_HERE_):
-INCLUDES += "-I$(TOP)/include" $(_SPACE_)
-LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64"
+NVVMIR_LIBRARY_DIR = $(TOP)/$(_NVVM_BRANCH_)/libdevice
+LD_LIBRARY_PATH += $(TOP)/$(_NVVM_BRANCH_)/lib64:
+PATH += $(TOP)/$(_NVVM_BRANCH_)/bin:$(_HERE_):
+INCLUDES += "-I$(TOP)/$(_TARGET_DIR_)/include" $(_SPACE_)
+LIBRARIES =+ $(_SPACE_) "-L$(TOP)/$(_TARGET_DIR_)/lib$(_TARGET_SIZE_)"
 """
+# The first that matches a path takes it.
+_PARTS = {
+    "cuda_nvcc": r"bin/|nvvm/|include/crt/",
+    "cuda_cccl": r"include/(cub|thrust|cuda|nv)/",
+    "libcublas": r"include/cublas",
+    "libcusparse": r"include/cusparse",
+    "libcusolver": r"include/cusolver",
+    "libnpp": r"include/npp",
+    "cuda_cudart": r"",
+}
 # Naming its members lets tar stop before most of this package's gigabytes of static libraries.
 _FROM_DEV = ["./usr/include/", *(f"./usr/lib/x86_64-linux-gnu/libcuda{end}" for end in ("devrt.a", "rt_static.a"))]
 
@@ -80,21 +90,48 @@ def lay_out(usr, cuda):
     (cuda / "bin/nvcc.profile").write_text(_PROFILE)
 
 
-def make_image(repository):
+def toolkit():
+    """Unpacked once for each cache."""
+    cuda = cache_root() / "tests/cuda-11.8"
+    with cache_lock("test-toolkit"):
+        if not cuda.is_dir():
+            cuda.parent.mkdir(exist_ok=True)
+            with tempfile.TemporaryDirectory() as folder:
+                lay_out(unpack_packages(Path(folder)), Path(folder, "cuda"))
+                shutil.move(Path(folder, "cuda"), cuda)
+    return cuda
+
+
+def make_image(cuda, repository):
     client = docker.from_env(timeout=600)
     if client.images.list(f"{repository}:{TAG}"):
         return
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as archive:
-        image = Path(folder, "image")
-        lay_out(unpack_packages(Path(folder)), image / "usr/local/cuda-11.8")
-        (image / "etc/alternatives").mkdir(parents=True)
-        (image / "etc/alternatives/cuda").symlink_to("/usr/local/cuda-11.8")
-        (image / "usr/local/cuda").symlink_to("/etc/alternatives/cuda")
+    with tempfile.TemporaryFile() as archive:
         with tarfile.open(fileobj=archive, mode="w") as writer:
-            writer.add(image, ".")
+            writer.add(cuda, "usr/local/cuda-11.8")
+            for link, target in {
+                "usr/local": "/etc/alternatives/cuda",
+                "etc/alternatives": "/usr/local/cuda-11.8",
+            }.items():
+                member = tarfile.TarInfo(f"{link}/cuda")
+                member.type, member.linkname = tarfile.SYMTYPE, target
+                writer.addfile(member)
         archive.seek(0)
         client.api.import_image_from_data(archive, repository, TAG)
 
 
-if __name__ == "__main__":
-    make_image(sys.argv[1])
+def archive_parts(cuda):
+    """Each part's .tar.xz, which has one top folder, and its libraries in lib/."""
+    paths = {name: [] for name in _PARTS}
+    for path in sorted(path for path in cuda.rglob("*") if not path.is_dir()):
+        inside = str(path.relative_to(cuda))
+        paths[next(name for name, pattern in _PARTS.items() if re.match(pattern, inside))].append(inside)
+    parts = {}
+    for name, members in paths.items():
+        content, top = io.BytesIO(), f"{name}-linux-x86_64-11.8.89-archive"
+        with tarfile.open(fileobj=content, mode="w:xz", preset=0) as writer:
+            writer.addfile(tarfile.TarInfo(f"{top}/LICENSE"))
+            for inside in members:
+                writer.add(cuda / inside, f"{top}/{re.sub('^lib64/', 'lib/', inside)}")
+        parts[name] = content.getvalue()
+    return parts

@@ -1,4 +1,4 @@
-"""A server on loopback that plays a package index, a conda mirror or a container registry."""
+"""A server on loopback that plays a package index, a conda mirror, NVIDIA's archive or a container registry."""
 
 import gzip
 import hashlib
@@ -7,22 +7,24 @@ import io
 import json
 import tarfile
 import zipfile
+from urllib.parse import quote
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path = self.path.partition("?")[0]
         self.server.requests.append((path, dict(self.headers)))
-        reply = self.server.routes.get(path, (404, {}, b""))
+        missing = 403 if path.startswith(tuple(self.server.forbids_what_it_lacks)) else 404
+        reply = self.server.routes.get(path, (missing, {}, b""))
         status, headers, body = reply() if callable(reply) else reply
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
 
     def log_message(self, *_):
         pass
@@ -31,7 +33,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 class Server(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.routes, self.requests = {}, []
+        self.routes, self.requests, self.forbids_what_it_lacks = {}, [], set()
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.address}"
 
@@ -51,6 +53,41 @@ class Server(http.server.ThreadingHTTPServer):
             self.serve(f"/files/{filename}", content)
             links.append(f'<a href="{path}#sha256={hashlib.sha256(content).hexdigest()}">{filename}</a>')
         self.serve(f"{root}/{name}/", "\n".join(links).encode(), "text/html")
+
+    def serve_cuda_release(self, release, parts):
+        """As NVIDIA's redistributable archive has it, under /redist. `parts` maps a name to its file's content."""
+        manifest = {"release_date": "2022-10-03"}
+        for name, content in parts.items():
+            path = f"{name}/linux-x86_64/{name}-linux-x86_64-{release}-archive.tar.xz"
+            self.serve(f"/redist/{path}", content)
+            digests = {kind: hashlib.new(kind, content).hexdigest() for kind in ("sha256", "md5")}
+            file = {"relative_path": path, **digests, "size": str(len(content))}
+            other = {**file, "relative_path": path.replace("x86_64", "sbsa")}
+            manifest[name] = {
+                "name": name,
+                "license": "CUDA",
+                "version": release,
+                "linux-x86_64": file,
+                "linux-sbsa": other,
+            }
+        self.serve(f"/redist/redistrib_{release}.json", json.dumps(manifest).encode())
+
+    def serve_torch_index(self, wheels, folder="/whl", unhashed=()):
+        """As PyTorch's is: 403 for a missing page, hashes only in some links, and metadata beside each wheel."""
+        self.forbids_what_it_lacks.add("/whl/")
+        pages = {}
+        for filename, content in wheels.items():
+            name, version = filename.split("-")[:2]
+            path = f"{folder}/files/{quote(filename)}"
+            self.serve(path, content)
+            self.serve(
+                f"{path}.metadata", zipfile.ZipFile(io.BytesIO(content)).read(f"{name}-{version}.dist-info/METADATA")
+            )
+            fragment = "" if name in unhashed else f"#sha256={hashlib.sha256(content).hexdigest()}"
+            link = f'<a href="{path}{fragment}" data-dist-info-metadata="true">{filename}</a><br/>'
+            pages.setdefault(name.replace("_", "-"), []).append(link)
+        for name, links in pages.items():
+            self.serve(f"{folder}/{name}/", "\n".join(links).encode(), "text/html")
 
     def serve_image(self, repository, tag, layer):
         """An image with one layer, given as a tar file's content. Returns its digest."""

@@ -5,7 +5,7 @@ import pytest
 from knowngood.cell.kernel_outcome import with_kernels
 from knowngood.cell.verdict import Outcome, judge
 from knowngood.engines.docker import gpu_request
-from knowngood.fetch.git import addresses_to_try
+from knowngood.fetch.git import addresses_to_try, relative_to
 from knowngood.messages import Device, KernelReport, ObservedCheck
 from knowngood.model import STAGES, Artifact, CellResult, Finding, Source
 from knowngood.plan.planner import ExpectedFailure
@@ -127,11 +127,17 @@ def test_what_a_gpu_run_proves(seen, verdict, cause):
     assert (kernels(**seen).verdict, kernels(**seen).cause) == (verdict, cause)
 
 
-def test_podman_is_asked_for_its_gpu_by_cdi():
-    assert gpu_request("{'Name': 'Podman Engine'}")["Driver"] == "cdi"
-    assert gpu_request("{'Name': 'Engine'}")["Capabilities"] == [["gpu"]]
+def test_podman_and_a_docker_that_lists_cdi_devices_are_asked_for_the_gpu_by_cdi():
+    assert gpu_request(True, {})["Driver"] == "cdi"
+    assert gpu_request(False, {"DiscoveredDevices": [{"Source": "cdi", "ID": "nvidia.com/gpu=all"}]})["Driver"] == "cdi"
+    assert gpu_request(False, {"DiscoveredDevices": None})["Capabilities"] == [["gpu"]]
 
 
 def test_a_public_hosts_ssh_address_is_tried_as_https():
     assert addresses_to_try("git@github.com:NVIDIA/cutlass.git")[0] == "https://github.com/NVIDIA/cutlass.git"
     assert addresses_to_try("git@git.example.com:a/b.git") == ["git@git.example.com:a/b.git"]
+
+
+@pytest.mark.parametrize("host", ["git@example.org:", "ssh://git@example.org:2222/", "https://example.org/", "/srv/"])
+def test_a_submodules_address_can_be_relative_to_any_kind(host):
+    assert relative_to(f"{host}team/app.git", "../../other/lib.git") == f"{host}other/lib.git"

@@ -40,7 +40,9 @@ def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workaroun
     for path, tool in scripts.items():
         argv = [workspace.tool_python, "-BESs", workspace.seen("probes", "shim.py"), workspace.work("shim.json"), tool]
         write_script(workspace.folder / path, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
-    return {"CC": workspace.work(cc), "CXX": workspace.work(cxx), "CUDACXX": workspace.seen("cuda_home", "bin/nvcc")}
+    # torch holds a compiler to gcc's limits unless CXX begins with "clang". PATH leads that name to the shim.
+    named_cxx = "clang++" if workspace.is_clang else workspace.work(cxx)
+    return {"CC": workspace.work(cc), "CXX": named_cxx, "CUDACXX": workspace.seen("cuda_home", "bin/nvcc")}
 
 
 def _settings(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: Arch) -> ShimSettings:

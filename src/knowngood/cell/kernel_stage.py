@@ -12,8 +12,8 @@ from knowngood.cell.kernel_outcome import read_kernel_report
 from knowngood.cell.probing import run_probe
 from knowngood.cell.verdict import Outcome
 from knowngood.config.schema import Config
-from knowngood.errors import UnavailableError
 from knowngood.files import cache_lock
+from knowngood.layers import system
 from knowngood.messages import KernelJob, KernelReport, KernelTests, Places
 from knowngood.model import BuildRecord
 
@@ -24,7 +24,9 @@ _PASSED_ON = ("CUDA_VISIBLE_DEVICES",)
 
 @functools.cache
 def machine_has_gpu() -> bool:
-    return any(os.path.exists(path) for path in ("/dev/nvidiactl", "/dev/dxg"))  # the second is WSL's
+    """The driver is asked too: on a server that has just started, its first use makes the device files."""
+    has_device = any(os.path.exists(path) for path in ("/dev/nvidiactl", "/dev/dxg"))  # the second is WSL's
+    return has_device or system.gpu() is not None
 
 
 def run_kernels(job: CellJob, workspace: Workspace, seen: Observations) -> None:
@@ -32,6 +34,8 @@ def run_kernels(job: CellJob, workspace: Workspace, seen: Observations) -> None:
         seen.outcomes["kernels"] = Outcome("not-run", "no GPU")
     elif not job.config.test.is_set:
         seen.outcomes["kernels"] = Outcome("not-run", "no `test` is configured")
+    elif obstacle := workspace.engine.gpu_obstacle:
+        seen.outcomes["kernels"] = Outcome("not-run", obstacle)
     else:
         job.announce("running kernels")
         seen.outcomes["kernels"] = run_tests(job, workspace, seen, kernel_job(seen.record, job.config))
@@ -57,20 +61,13 @@ def run_tests(job: CellJob, workspace: Workspace, seen: Observations, probe_job:
     places = _lay_out_tests(job, workspace, seen)
     argv = workspace.probe("run_kernels.py", probe_job._replace(places=places))
     env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    env["PATH"] = workspace.variables()["PATH"] + ":/usr/bin"  # for nvidia-smi
     command = workspace.command(argv, env, workspace.work("home"), gpu=probe_job.device == "cuda")
     timeout = probe_job.tests.timeout * _MAX_CHECKS
-    try:
-        with cache_lock("gpu"):  # one test at a time, also across runs
-            probed = run_probe(workspace, command, KernelReport(), job.fresh_log("kernels"), timeout, "the tests")
-    except UnavailableError as error:
-        if not any(word in error.message.lower() for word in ("gpu", "nvidia", "device")):
-            raise
-        return Outcome("not-run", f"the container engine can't pass on the GPU: {error.message}")
+    with cache_lock("gpu"):  # one test at a time, also across runs
+        probed = run_probe(workspace, command, KernelReport(), job.fresh_log("kernels"), timeout, "the tests")
     if probed.fault:
         return Outcome.of([probed.fault])
-    if command.gpu and not probed.report.gpu and workspace.engine.name == "docker":
-        fix = "install NVIDIA's container toolkit, or use --engine host"
-        return Outcome("not-run", f"no GPU inside the container; {fix}")
     job.keep_samples(probed.report)
     cell, outcome = read_kernel_report(seen.cell, probed.report)
     seen.record = seen.record.but(result=cell)

@@ -4,7 +4,6 @@ import dataclasses
 from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.config.load import load_project
-from knowngood.config.schema import OFF, Config
 from knowngood.errors import EXIT_FAILED
 from knowngood.machine.doctor import examine_machine
 from knowngood.platforms import require_supported_platform
@@ -20,11 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     require_supported_platform()
-    if options.config.exists():
-        address = load_project(options.config, options.profile).config.torch_index
-    else:
-        address = Config.model_fields["torch_index"].get_default(call_default_factory=True)
-    checks = examine_machine(None if address == OFF else address)
+    project = load_project(options.config, options.profile) if options.config.exists() else None
+    with console.progress_display() as progress:
+        checks = examine_machine(project, progress)
     if options.json:
         console.show_json(checks=[dataclasses.asdict(check) for check in checks])
     else:

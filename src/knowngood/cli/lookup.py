@@ -10,7 +10,7 @@ from knowngood.report.lookup import render_answer, render_machine
 from knowngood.results.gpus import gpu_capability
 from knowngood.results.lookup import look_up
 from knowngood.run.known import known_cells
-from knowngood.versions import natural_key, numbers
+from knowngood.versions import TorchVersion, natural_key, numbers
 
 EXAMPLES = [
     "knowngood lookup --torch 2.7 --cuda 12.6 --gpu H100",
@@ -32,6 +32,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add(parser)
 
 
+def _newest_release(axis: str, cells: list[CellResult]) -> str:
+    releases = [cell.axes[axis] for cell in cells if numbers(cell.axes.get(axis, ""))]
+    if axis == "torch":
+        releases = [value for value in releases if TorchVersion.parse(value).is_official_release]
+    return max(releases, key=natural_key, default=LATEST)
+
+
 def _asked(options: argparse.Namespace, cells: list[CellResult]) -> dict[str, str]:
     query = {}
     for axis in (axis for axis in _AXES if getattr(options, axis)):
@@ -40,8 +47,7 @@ def _asked(options: argparse.Namespace, cells: list[CellResult]) -> dict[str, st
         except ValueError as error:
             raise UsageError(f"--{axis}: {error}") from None
         if query[axis] == LATEST:
-            releases = [cell.axes[axis] for cell in cells if numbers(cell.axes.get(axis, ""))]
-            query[axis] = max(releases, key=natural_key, default=LATEST)
+            query[axis] = _newest_release(axis, cells)
     if options.driver and not numbers(options.driver) >= (100,):
         raise UsageError(
             f"--driver {options.driver}: give the driver's own version, such as 550.54, not its CUDA version"

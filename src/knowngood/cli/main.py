@@ -29,7 +29,7 @@ COMMANDS = {
     "export": "write a Dockerfile context that reproduces a cell",
     "bundle": "pack built cells into one file that verifies them on a GPU machine",
     "merge": "take in a bundle's results, or those of shards",
-    "doctor": "check the container engine, GPU, disk and indexes",
+    "doctor": "start an empty cell, and check the GPU, disk and indexes",
     "cache": "list or prune installed layers",
     "schema": "print the JSON Schema of matrix.yaml or results.json",
     "index": "extend or rebuild the symbol index from the real packages",

@@ -72,8 +72,8 @@ def byte_size(text: str) -> int:
 
 def torch_version(text: str) -> TorchVersion:
     version = re.sub(r"^(torch)?(==|-|v)?", "", text.strip().lower())
-    if not re.fullmatch(r"\d{1,3}\.\d{1,3}[\w.+]*", version, re.ASCII):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a torch version such as 2.7.1 or 2.7.1+cu126")
+    if not re.fullmatch(r"\d{1,3}\.\d{1,3}[\w.+-]*|nightly(\+\w+)?", version, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a torch version such as 2.7.1, 2.7.1+cu126 or nightly")
     return TorchVersion.parse(version)
 
 

@@ -29,7 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-cache", action="store_true", help="reuse no result and no object")
     parser.add_argument(
-        "--cache-limit", type=shared.byte_size, metavar="SIZE", help="remove finished layers beyond this, such as 20GB"
+        "--cache-limit",
+        type=shared.byte_size,
+        metavar="SIZE",
+        help="keep the cache within this, such as 20GB",
     )
     parser.add_argument(
         "--confirm-imports", action="store_true", help="really import each binary under the matrix's other torches"
@@ -46,6 +49,7 @@ def execute(options: argparse.Namespace) -> int:
         confirm_imports=options.confirm_imports,
         cache_limit=options.cache_limit,
         scheduler=options.scheduler,
+        needs_gpu=options.require == "verified",
     )
     with console.progress_display() as progress:
         plan = make_plan(options, progress)

@@ -141,6 +141,11 @@ class SourceConfig(Section):
             raise ValueError("`ref` goes with `git`")
         return self
 
+    @property
+    def is_foreign(self) -> bool:
+        """Someone else's code, which is not run outside a container unasked."""
+        return bool(self.git or self.pypi)
+
 
 class Axes(Section):
     cuda: Annotated[list[Annotated[str, _axis("cuda")]], OneOrMore] = []
@@ -273,6 +278,8 @@ def _address_setting(variable: str, default: str) -> Any:
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 NVIDIA_CUTLASS = "https://github.com/NVIDIA/cutlass.git"
+NVIDIA_ARCHIVE = "https://developer.download.nvidia.com/compute/cuda/redist"
+NVIDIA_IMAGES = "nvidia/cuda"
 
 
 class Config(Section):
@@ -283,10 +290,20 @@ class Config(Section):
     sample: Literal["all", "pairwise"] = "all"
     torch_index: Address = _address_setting("KNOWNGOOD_TORCH_INDEX", PYTORCH_INDEX)
     cutlass_repository: Address = _address_setting("KNOWNGOOD_CUTLASS_REPOSITORY", NVIDIA_CUTLASS)
-    cuda_images: Address = _address_setting("KNOWNGOOD_CUDA_IMAGES", "nvidia/cuda")
+    cuda_archive: Address = _address_setting("KNOWNGOOD_CUDA_ARCHIVE", NVIDIA_ARCHIVE)
+    cuda_images: Address = _address_setting("KNOWNGOOD_CUDA_IMAGES", NVIDIA_IMAGES)
     toolkits: dict[Annotated[str, _axis("cuda")], Toolkit] = {}
     base: Address | None = None
     build: Build = Field(default_factory=Build)
     test: Test = Field(default_factory=Test)
     known_failures: Annotated[list[KnownFailure], OneOrMore] = []
     profiles: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], dict[str, Any] | None] = {}
+
+
+def default_of(key: str) -> Any:
+    """A top-level key's value where there is no config."""
+    return Config.model_fields[key].get_default(call_default_factory=True)
+
+
+def unless_off(address: str) -> str | None:
+    return None if address == OFF else address

@@ -7,13 +7,27 @@ import re
 from collections.abc import Callable, Iterable
 
 from knowngood.model import PINNED, SYSTEM
-from knowngood.versions import NUMBER, Arch, CompilerVersion, TorchVersion, is_release, minor_of, natural_key, numbers
+from knowngood.versions import (
+    NIGHTLY,
+    NUMBER,
+    Arch,
+    CompilerVersion,
+    TorchVersion,
+    is_release,
+    minor_of,
+    natural_key,
+    numbers,
+)
 
 LATEST = "latest"
 _CLAUSE = re.compile(rf"(>=|<=|==|!=|~=|>|<|=|)v?({NUMBER})(\.\*|\.x)?")
 _COMPARE = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt, "!=": operator.ne}
 _COMPILER = re.compile(r"(gcc|g\+\+|gxx|gnu|clang\+\+|clangxx|clang|llvm)[-_@]?(.*)")
 _ARCH = re.compile(r"(?:sm|compute|cc)?[_-]?(?:([0-9]{1,2})\.([0-9])|([0-9]{1,2})([0-9]))([af]?)(\+ptx)?")
+_ONE_TORCH = re.compile(
+    r"[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}((a|b|rc)[0-9]{1,9})?(\.post[0-9]{1,9})?(\.dev[0-9]{1,12})?"
+)
+_VENDORS_LABEL = re.compile(r"(?!cu)[a-z0-9]+([._-][a-z0-9]+)*")
 _REF = re.compile(r"\w[\w./+@-]*", re.ASCII)
 
 
@@ -62,10 +76,14 @@ def _cuda(text: str) -> str:
 
 def _torch(text: str) -> str:
     written = TorchVersion.parse(re.sub(r"^(py)?torch[-_]?", "", text))
-    spec = _version_spec(written.release, '2.7, 2.7.1+cu126, ">=2.10" or latest')
-    if written.build and not re.fullmatch(r"cu1[0-9]\.?[0-9]", written.build):
-        raise ValueError("names no CUDA build; write it like 2.7.1+cu126")
-    return str(TorchVersion(spec, written.build.replace(".", "")))
+    spec = re.sub(r"^(==|=|v)", "", written.release)
+    if spec != NIGHTLY and not _ONE_TORCH.fullmatch(spec):
+        spec = _version_spec(written.release, '2.7, 2.7.1+cu126, ">=2.10", latest or nightly')
+    if not written.build or re.fullmatch(r"cu1[0-9]\.?[0-9]", written.build):
+        return str(TorchVersion(spec, written.build.replace(".", "")))
+    if not (written.is_vendors and _VENDORS_LABEL.fullmatch(written.build) and _ONE_TORCH.fullmatch(spec)):
+        raise ValueError("names no CUDA build; write it like 2.7.1+cu126, or give a vendor's version in full")
+    return str(TorchVersion(spec, written.build))
 
 
 def _python(text: str) -> str:
@@ -148,12 +166,23 @@ def version_matches(spec: str, version: str) -> bool:
     return True
 
 
+def _torch_matches(pattern: TorchVersion, value: TorchVersion) -> bool:
+    if pattern.build and not value.has_build(pattern.build):
+        return False
+    if pattern.release == NIGHTLY:
+        return value.is_nightly
+    if pattern.release == value.release:
+        return True
+    if value.release == NIGHTLY:
+        return version_matches(pattern.release, "999")  # newer than any bound
+    return version_matches(pattern.release, value.release)
+
+
 def value_matches(axis: str, pattern: str, value: str) -> bool:
     if pattern in (value, "*"):
         return True
     if axis == "torch":
-        torch = TorchVersion.parse(pattern)
-        return version_matches(torch.release, value) and torch.build in ("", TorchVersion.parse(value).build)
+        return _torch_matches(TorchVersion.parse(pattern), TorchVersion.parse(value))
     if axis == "compiler":
         wanted, found = CompilerVersion.parse(pattern), CompilerVersion.parse(value)
         return wanted.family == found.family and version_matches(wanted.release, found.release)
@@ -179,3 +208,8 @@ def select_versions(spec: str, available: Iterable[str], depth: int = 2) -> list
     if not is_range(spec):
         return matching[-1:]
     return list({numbers(version)[:depth]: version for version in matching}.values())
+
+
+def newest_of(available: Iterable[str]) -> str:
+    """Advice for a version that does not exist."""
+    return f"the newest are {', '.join(select_versions('*', available)[-10:]) or 'none'}"

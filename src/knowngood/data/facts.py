@@ -17,6 +17,7 @@ class CudaFacts:
     newest_compiler: dict[str, int]
     archs: tuple[str, ...]
     image_version: str | None
+    archive_version: str | None
 
 
 @functools.cache
@@ -30,7 +31,7 @@ def cuda_releases() -> dict[CudaVersion, CudaFacts]:
     for version, row in _tables()["cuda"].items():
         newest_compiler = {family: row[family] for family in ("gcc", "clang") if family in row}
         archs = tuple(Arch.parse(arch).capability for arch in row["archs"].split())
-        releases[CudaVersion.parse(version)] = CudaFacts(newest_compiler, archs, row.get("image"))
+        releases[CudaVersion.parse(version)] = CudaFacts(newest_compiler, archs, row.get("image"), row.get("archive"))
     return releases
 
 

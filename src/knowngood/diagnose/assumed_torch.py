@@ -15,7 +15,13 @@ from knowngood.diagnose.system_symbols import (
     cuda_library_of,
     explain_library,
 )
-from knowngood.diagnose.torch_symbols import indexed_release, is_torch_symbol, string_abi, uses_cxx11_abi
+from knowngood.diagnose.torch_symbols import (
+    indexed_neighbours,
+    indexed_release,
+    is_torch_symbol,
+    string_abi,
+    uses_cxx11_abi,
+)
 from knowngood.model import Finding
 from knowngood.versions import TorchVersion
 
@@ -51,9 +57,12 @@ class AssumedTorch:
         wanted, present = string_abi(Missing(symbol).demangled), uses_cxx11_abi(self.torch)
         if self.release and (wanted is None or present is not None):
             return self.release in load_index("torch").exported_by(symbol)
-        return (
-            None in (wanted, present) or wanted == present
-        )  # nothing else is claimed of a release that is not indexed
+        if wanted is not None and wanted != present:
+            return present is None  # which ABI it has is not known
+        having = load_index("torch").exported_by(symbol)
+        if not having or not self.torch.numbers:  # it may be newer than the index
+            return True
+        return any(release in having for release in indexed_neighbours(self.torch))
 
     def _runtime_exports(self, symbol: str) -> bool:
         """True also where the index can't say."""

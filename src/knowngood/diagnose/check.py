@@ -17,7 +17,13 @@ from knowngood.diagnose.build_evidence import BuildEvidence
 from knowngood.diagnose.context import Context, Missing
 from knowngood.diagnose.symbols import distinct, explain_resolution, explain_symbol
 from knowngood.diagnose.system_symbols import PYTHON_SYMBOL
-from knowngood.diagnose.torch_symbols import REBUILD, indexed_release, is_torch_symbol, uses_cxx11_abi
+from knowngood.diagnose.torch_symbols import (
+    REBUILD,
+    indexed_neighbours,
+    indexed_release,
+    is_torch_symbol,
+    uses_cxx11_abi,
+)
 from knowngood.layers.system import torch_of
 from knowngood.messages import Interpreter
 from knowngood.model import Finding
@@ -69,6 +75,16 @@ def _wrong_python(elf: Elf, version: str) -> Finding | None:
     return Finding.of(Cause.PYTHON_ABI, message, elf.path.name, fix)
 
 
+def _what_was_not_checked(torch: TorchVersion | None) -> str:
+    if not torch:
+        return "this Python has no torch, so torch's symbols were not checked; name a release with --torch"
+    neighbours = " and ".join(indexed_neighbours(torch))
+    return (
+        f"torch {torch} is not in the symbol index, so its own changes were not checked, only what is lacking in "
+        f"{neighbours}; to be sure, install it and name its Python with --python"
+    )
+
+
 class Checker:
     """`seen` gives each binary's path as Python would see it; `mounts` puts an unpacked wheel there."""
 
@@ -96,8 +112,7 @@ class Checker:
             if runtime := self._process.locate("libstdc++.so.6"):  # torch's libraries would bring it
                 self._process.open(runtime, is_global=True, check=False)
             if not self._assumed.release:
-                reason = f"torch {torch} is not in the symbol index" if torch else "this Python has no torch"
-                self.checked.notes.append(f"{reason}, so torch's symbols were not checked; name a release with --torch")
+                self.checked.notes.append(_what_was_not_checked(torch))
 
     def _resolve(self, elf: Elf) -> Resolution:
         if not elf.is_executable:

@@ -15,7 +15,7 @@ from knowngood.versions import TorchVersion
 
 MAX_SYMBOLS = 500
 _TORCH_VERSION = re.compile(
-    r"(?i)\b(?:py)?torch(?:\.__version__| version)? *(?:==|=|:| ) *v?([12]\.\d+\.\d+[\w.]*(?:\+\w+)?)"
+    r"(?i)\b(?:py)?torch(?:\.__version__| version)? *(?:==|=|:| ) *v?([12]\.\d+\.\d+[\w.]*(?:\+\w+(?:\.\w+)*)?)"
 )
 # These often follow from a library that did not load, so the loader's own message comes before them.
 _CONSEQUENCES = (Cause.OPERATOR_MISSING, Cause.NUMPY_ABI, Cause.NO_DEVICE_CODE)

@@ -35,7 +35,7 @@ def is_torch_symbol(missing: Missing) -> bool:
 
 def indexed_release(torch: TorchVersion | None) -> str | None:
     """The indexed release that a version means. A nightly or a vendor's build is none of them."""
-    if not torch or not re.fullmatch(r"\d+\.\d+(\.\d+)?", torch.release):
+    if not torch or torch.is_vendors or not re.fullmatch(r"\d+\.\d+(\.\d+)?", torch.release):
         return None
     return next(iter(select_versions(torch.release, load_index("torch").releases)), None)
 
@@ -44,10 +44,24 @@ def uses_cxx11_abi(torch: TorchVersion | None) -> bool | None:
     """Known for the default index's builds, and for every build since torch switched."""
     if not torch or not torch.numbers:
         return None
+    if torch.is_prerelease and torch.numbers == (*_NEW_ABI_SINCE, 0):  # the switch came among these
+        return None
     if torch.numbers >= _NEW_ABI_SINCE:
         return True
     switched_early = torch.build == "cu126" and torch.numbers[:2] == (2, 6)
-    return None if switched_early or not is_release(torch.release) else False
+    return None if switched_early or torch.is_vendors or not is_release(torch.release) else False
+
+
+def _is_before(torch: TorchVersion, release: str) -> bool:
+    return torch.numbers < numbers(release) or (torch.is_prerelease and torch.numbers == numbers(release))
+
+
+def indexed_neighbours(torch: TorchVersion) -> list[str]:
+    """The indexed releases just before and after a version. A symbol that both lack is lacking in it too."""
+    releases = load_index("torch").releases
+    later = [release for release in releases if _is_before(torch, release)]
+    earlier = [release for release in releases if release not in later]
+    return [*earlier[-1:], *later[:1]]
 
 
 def describe_releases(releases: Sequence[str]) -> str:
@@ -151,11 +165,12 @@ class _Case:
         first, last = indexed.index(self.exported_by[0]), indexed.index(self.exported_by[-1])
         built_for = describe_releases(self.exported_by)
         if torch:
-            is_older = numbers(self.release or torch.release) < numbers(indexed[first])
+            is_older = _is_before(TorchVersion(self.release) if self.release else torch, indexed[first])
         else:
             is_older = last == len(indexed) - 1
         outside = first - 1 if is_older else last + 1
-        if not 0 <= outside < len(indexed):
+        should_have_it = torch and not self.release and {*indexed_neighbours(torch)} <= {*self.exported_by}
+        if should_have_it or not 0 <= outside < len(indexed):
             message = (
                 f"{subject} was most likely built for another torch: {built_for} export this symbol, "
                 f"and {torch or 'yours'} is not indexed"

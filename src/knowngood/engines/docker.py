@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import tarfile
 import tempfile
 import threading
 import time
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from knowngood import process
 from knowngood.engines import terminal
+from knowngood.engines.base_image import image_names, write_root
 from knowngood.engines.protocol import MAX_LOG_BYTES, Command, EngineName, Exit, Mount
 from knowngood.errors import UnavailableError
 from knowngood.fetch import containers
@@ -22,27 +22,15 @@ if TYPE_CHECKING:
     from docker import DockerClient
 
 _RUN_LABEL, _CACHE_LABEL = "knowngood.run", "knowngood.cache"
+_CDI_GPUS = "nvidia.com/gpu=all"
 
 
-def _image_name(layer: str) -> str:
-    return f"knowngood-base:{layer.rpartition('-')[2]}"
-
-
-def image_member(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """Owned by root, and readable by any user whatever the caller's umask."""
-    member.uid = member.gid = 0
-    member.uname = member.gname = ""
-    member.mode = 0o755 if member.mode & 0o100 else 0o644
-    if member.name == "./tmp":
-        member.mode = 0o1777
-    return member
-
-
-def gpu_request(engine_version: str) -> Any:
+def gpu_request(is_podman: bool, info: dict[str, Any]) -> Any:
+    """Podman ignores the ordinary request without an error, and Docker refuses it where it has only CDI."""
     from docker.types import DeviceRequest
 
-    if "podman" in engine_version.lower():  # it ignores the ordinary request without an error
-        return DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"])
+    if is_podman or any(device.get("ID") == _CDI_GPUS for device in info.get("DiscoveredDevices") or []):
+        return DeviceRequest(driver="cdi", device_ids=[_CDI_GPUS])
     return DeviceRequest(count=-1, capabilities=[["gpu"]])
 
 
@@ -73,6 +61,7 @@ class _Watchdog:
 
 class DockerEngine:
     name: EngineName = "docker"
+    gpu_obstacle: str | None = None
 
     def __init__(self, run_id: str) -> None:
         self._labels = {_RUN_LABEL: run_id, _CACHE_LABEL: digest_of(cache_root())[:16]}
@@ -84,28 +73,39 @@ class DockerEngine:
         return containers.connect()
 
     @functools.cached_property
+    def _info(self) -> dict[str, Any]:
+        return dict(self._client.info())
+
+    @property
     def _user(self) -> str:
         # A rootless engine maps the container's root to the caller.
-        rootless = "rootless" in str(self._client.info().get("SecurityOptions"))
+        rootless = "rootless" in str(self._info.get("SecurityOptions"))
         return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+
+    @property
+    def gpu_advice(self) -> str:
+        if containers.is_podman(self._client):
+            return "use Podman 5.4 or later after `nvidia-ctk cdi generate`, or pass --engine host"
+        return "install NVIDIA's container toolkit and restart Docker, or pass --engine host"
 
     def path_of(self, mount: Mount) -> str:
         return mount.target
 
     def base_image(self, root: Path) -> str:
-        name = _image_name(root.name)
+        name = image_names(root.name)[0]
         with self._image_guard, containers.engine_errors("the base image could not be imported"):
             if not containers.local_image(self._client, name):
                 with tempfile.TemporaryFile(dir=cache_root()) as archive:
-                    with tarfile.open(fileobj=archive, mode="w") as writer:
-                        writer.add(root, ".", filter=image_member)
+                    write_root(root, archive)
                     archive.seek(0)
-                    self._client.api.import_image_from_data(archive, *name.split(":"))
+                    self._client.api.import_image_from_data(archive, name)  # Podman 4 drops a tag that is given apart
         return name
 
     def remove_base_image(self, layer: str) -> None:
         with containers.engine_errors("the base image could not be removed"):
-            self._client.images.remove(_image_name(layer))
+            for name in image_names(layer):
+                if containers.local_image(self._client, name):
+                    self._client.images.remove(name)
 
     @contextlib.contextmanager
     def _container(self, command: Command, **options: Any) -> Iterator[Any]:
@@ -126,11 +126,12 @@ class DockerEngine:
                 network_mode="none",
                 cap_drop=["ALL"],
                 security_opt=["no-new-privileges", "label=disable"],
-                read_only=True,
+                read_only=not command.gpu,  # some runtimes make it so before NVIDIA's hooks have written to it
+                shm_size=self._info["MemTotal"] // 2,  # as on a host; data loaders and NCCL outgrow the usual 64 MB
                 tmpfs={"/tmp": "exec,mode=1777"},
                 log_config=LogConfig(type="none"),
                 labels=self._labels,
-                device_requests=[gpu_request(str(self._client.version()))] if command.gpu else None,
+                device_requests=[gpu_request(containers.is_podman(self._client), self._info)] if command.gpu else None,
                 **options,
             )
             try:

@@ -9,6 +9,8 @@ from knowngood.engines.protocol import KILLED, MAX_LOG_BYTES, Command, EngineNam
 
 class HostEngine:
     name: EngineName = "host"
+    gpu_obstacle: str | None = None
+    gpu_advice = "check the driver with nvidia-smi"
 
     def path_of(self, mount: Mount) -> str:
         return str(mount.source)

@@ -38,6 +38,11 @@ class Exit:
 
 class Engine(Protocol):
     name: EngineName
+    gpu_obstacle: str | None  # why its cells can't have this machine's GPU, once a trial has shown it
+
+    @property
+    def gpu_advice(self) -> str:
+        """What to do when a cell does not get the GPU."""
 
     def path_of(self, mount: Mount) -> str:
         """The path at which a cell sees a folder."""

@@ -1,14 +1,14 @@
-"""Reaching Docker or Podman, and reading files out of their images."""
+"""Reaching Docker or Podman."""
 
 import contextlib
-import io
+import hashlib
+import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from knowngood.errors import UnavailableError
-from knowngood.fetch import archives
+from knowngood.errors import UnavailableError, UsageError
 from knowngood.process import raise_if_stopping
 from knowngood.redaction import redact
 
@@ -29,11 +29,30 @@ def _sockets() -> list[str]:
     return [f"unix://{path}" for path in paths if os.path.exists(path)]
 
 
+def _context_address() -> str | None:
+    """That of the Docker context which DOCKER_CONTEXT or `docker context use` chose."""
+    # Not through the SDK, which finds no context until a config.json exists.
+    folder = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    name = os.environ.get("DOCKER_CONTEXT")
+    with contextlib.suppress(OSError, ValueError):  # docker too goes on without a file that it can't read
+        name = name or json.loads((folder / "config.json").read_bytes()).get("currentContext")
+    if not name or name == "default":
+        return None
+    description = folder / "contexts/meta" / hashlib.sha256(name.encode()).hexdigest() / "meta.json"
+    try:
+        return str(json.loads(description.read_bytes())["Endpoints"]["docker"]["Host"])
+    except (OSError, ValueError, KeyError):
+        raise UsageError(f"there is no Docker context `{name}`", "`docker context ls` lists them") from None
+
+
 def connect() -> "DockerClient":
-    """The engine that DOCKER_HOST names, else the first of the usual sockets that answers."""
+    """The engine that the `docker` command would use, else the first of the usual sockets that answers."""
     import docker
 
-    chosen = os.environ.get("DOCKER_HOST") or os.environ.get("CONTAINER_HOST")
+    chosen = os.environ.get("DOCKER_HOST") or os.environ.get("CONTAINER_HOST") or _context_address()
+    if chosen and chosen.startswith("ssh://"):
+        message = f"the container engine at {redact(chosen)} is on another machine, where a cell's layers are not"
+        raise UsageError(message, "run knowngood there, choose a local engine, or pass --engine host")
     reason = "no Docker or Podman socket was found"
     addresses = [chosen] if chosen else _sockets()
     for address in addresses:
@@ -49,6 +68,10 @@ def connect() -> "DockerClient":
         f"no container engine: {reason}",
         "start Docker, or Podman's socket (systemctl --user start podman.socket), or set DOCKER_HOST",
     )
+
+
+def is_podman(client: "DockerClient") -> bool:
+    return "podman" in str(client.version().get("Components")).lower()
 
 
 @contextlib.contextmanager
@@ -69,55 +92,5 @@ def local_image(client: "DockerClient", name: str) -> Any:
 
     try:
         return client.images.get(name)
-    except docker.errors.ImageNotFound:
+    except docker.errors.NotFound:
         return None
-
-
-def repository_of(name: str) -> str:
-    from docker.utils import parse_repository_tag
-
-    return str(parse_repository_tag(name)[0])
-
-
-def pull(client: "DockerClient", name: str, on_status: Callable[[str], None]) -> Any:
-    if image := local_image(client, name):
-        return image
-    for event in client.api.pull(name, stream=True, decode=True):
-        raise_if_stopping()
-        if "error" in event:
-            raise UnavailableError(f"image {name} could not be pulled: {event['error']}")
-        on_status(f"{event.get('status', '').lower()} {event.get('progress', '').rpartition(']')[2].strip()}")
-    return client.images.get(name)
-
-
-class _ChunkStream(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        raise_if_stopping()
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
-
-
-def copy_from_image(client: "DockerClient", image: Any, folder: str, target: Path, keep: Callable[[str], bool]) -> None:
-    """Copy a folder's content out of an image, without running anything in it."""
-    container = client.containers.create(image.id, ["none"], entrypoint=[], network_mode="none")
-    try:
-        # The trailing dot follows a link, as /usr/local/cuda is one.
-        chunks, _ = container.get_archive(folder.rstrip("/") + "/.")
-        with archives.open_tar_stream(io.BufferedReader(_ChunkStream(iter(chunks)), 1 << 20)) as stream:
-            for member in stream:
-                member.name = os.path.normpath(member.name).lstrip("/")
-                if member.issym() and member.linkname.startswith("/"):
-                    parent = os.path.dirname(os.path.join(folder, member.name))
-                    member.linkname = os.path.relpath(member.linkname, parent)
-                if keep(member.name):
-                    archives.extract_member(stream, member, target)
-    finally:
-        container.remove(force=True)

@@ -1,10 +1,10 @@
 """Git repositories: fetched once into a mirror in the cache, and exported without `.git`."""
 
+import posixpath
 import re
 import shutil
 import tempfile
 from pathlib import Path
-from urllib.parse import urljoin
 
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import settings
@@ -45,6 +45,13 @@ def addresses_to_try(url: str) -> list[str]:
     """A public host's SSH address needs a key, and its HTTPS twin does not."""
     public = _PUBLIC_SSH.fullmatch(url)
     return [f"https://{public[1]}/{public[2]}", url] if public else [url]
+
+
+def relative_to(url: str, relative: str) -> str:
+    """As git reads a submodule's `../name`. urljoin knows neither ssh:// nor the form `host:path`."""
+    host = re.match(r"[\w+.-]+://[^/]*|[^/]+:|", url)
+    start = host[0] if host else ""
+    return start + posixpath.normpath(posixpath.join(url.removeprefix(start), relative))
 
 
 def canonical(url: str) -> str:
@@ -137,7 +144,7 @@ class Repository:
         found = []
         for path, url in submodule_urls(checkout).items():
             if url.startswith(("./", "../")):
-                url = urljoin(addresses_to_try(self.url)[0].rstrip("/") + "/", url)
+                url = relative_to(self.url, url)
             if is_local(url) and not is_local(self.url):
                 raise UsageError(f"submodule {path} of a remote repository names a folder of this machine")
             if path in pinned:

@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Callable
+from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
@@ -32,6 +34,18 @@ def session() -> requests.Session:
 def unreachable(what: str, error: Exception) -> UnavailableError:
     cause = getattr(error.args[0], "reason", error) if error.args else error
     return UnavailableError(redact(f"{what} could not be fetched: {cause}"), NETWORK_FIX)
+
+
+def json_at(url: str) -> Any:
+    """None where the server has no such file."""
+    try:
+        with session() as client, client.get(url, timeout=TIMEOUT) as reply:
+            if reply.status_code == HTTPStatus.NOT_FOUND:
+                return None
+            reply.raise_for_status()
+            return reply.json()
+    except requests.RequestException as error:
+        raise unreachable(url, error) from None
 
 
 def download(url: str, target: Path, sha256: str | None, on_bytes: Callable[[int], None] = lambda _: None) -> str:

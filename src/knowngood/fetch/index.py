@@ -4,6 +4,7 @@ import functools
 import re
 import tempfile
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -11,7 +12,13 @@ from packaging.version import InvalidVersion, Version
 
 from knowngood.errors import UnavailableError
 from knowngood.fetch import settings
+from knowngood.model import Package
 from knowngood.platforms import PLATFORM
+from knowngood.versions import numbers
+
+
+class ForbiddenError(UnavailableError):
+    """The index refused a page. PyTorch's answers so for one that it lacks."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,7 @@ class IndexFile:
     sha256: str | None
     size: int | None
     yanked: bool
+    index: str
 
     @property
     def is_wheel(self) -> bool:
@@ -40,6 +48,18 @@ class IndexFile:
             elif on_platform and not tag.abi.endswith("t") and (match := re.fullmatch(r"cp(\d)(\d+)", tag.interpreter)):
                 found.add(".".join(match.groups()))
         return sorted(found)
+
+    def suits(self, python: str) -> bool:
+        """Whether this is a wheel for that version of CPython on our platform."""
+        if "-abi3-" in self.filename:
+            return any(numbers(oldest) <= numbers(python) for oldest in self.pythons)
+        return bool({python, "any"} & {*self.pythons})
+
+    def locked(self, name: str) -> Package:
+        """With an empty hash where the index lists none."""
+        return Package(
+            name=name, version=str(self.version), file=self.filename, sha256=self.sha256 or "", size=self.size
+        )
 
     def hash(self) -> str:
         """Its sha256, by a download where the index lists none."""
@@ -74,7 +94,10 @@ def _list_files(project: str, index: str) -> tuple[IndexFile, ...]:
     except pypi_simple.NoSuchProjectError:
         return ()
     except (requests.RequestException, ValueError) as error:
-        raise http.unreachable(f"the list of {project} releases at {index}", error) from None
+        failure = http.unreachable(f"the list of {project} releases at {index}", error)
+        if isinstance(error, requests.HTTPError) and error.response.status_code == HTTPStatus.FORBIDDEN:
+            raise ForbiddenError(failure.message, failure.fix) from None
+        raise failure from None
     files = []
     for package in page.packages:
         try:
@@ -83,5 +106,6 @@ def _list_files(project: str, index: str) -> tuple[IndexFile, ...]:
             continue
         if Path(package.filename).name == package.filename:
             sha256 = package.digests.get("sha256")
-            files.append(IndexFile(package.filename, version, package.url, sha256, package.size, package.is_yanked))
+            size, yanked = package.size, package.is_yanked
+            files.append(IndexFile(package.filename, version, package.url, sha256, size, yanked, index))
     return tuple(sorted(files, key=lambda file: (file.version, file.filename)))

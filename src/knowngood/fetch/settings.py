@@ -8,6 +8,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 from knowngood.errors import UsageError
 from knowngood.redaction import redact
@@ -48,12 +49,25 @@ def _uv_configs() -> Iterator[dict[str, Any]]:
             yield {**config, **config.get("pip", {})}
 
 
+def _with_credentials(url: str, name: str) -> str:
+    """uv takes those of an index that has a name from two variables."""
+    prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+    user, password = (os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
+    parts = urlsplit(url)
+    if not (user or password) or "@" in parts.netloc:
+        return url
+    return parts._replace(netloc=f"{quote(user, safe='')}:{quote(password, safe='')}@{parts.netloc}").geturl()
+
+
 def _uv_index() -> str | None:
     if chosen := os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL"):
-        return re.sub(r"^[\w.-]+=", "", chosen)
+        named = re.fullmatch(r"([\w.-]+)=(.*)", chosen)
+        return _with_credentials(named[2], named[1]) if named else chosen
     for config in _uv_configs():
-        defaults = [index["url"] for index in config.get("index", []) if index.get("default")]
-        if chosen := next(iter(defaults), config.get("index-url")):
+        for index in config.get("index", []):
+            if index.get("default"):
+                return _with_credentials(index["url"], index.get("name", ""))
+        if chosen := config.get("index-url"):
             return str(chosen)
     return None
 

@@ -1,12 +1,18 @@
 """Resolving and installing wheels with uv."""
 
+import re
 import sys
 import tempfile
 import tomllib
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
+
+from packaging.version import Version
 
 from knowngood.errors import UnavailableError
 from knowngood.fetch import index, settings
@@ -18,6 +24,7 @@ from knowngood.redaction import redact
 
 # Settings that would swap the torch that a cell names, or the place it is installed to.
 _IGNORED_VARIABLES = ("UV_TORCH_BACKEND", "UV_OVERRIDE", "UV_CONSTRAINT", "UV_PYTHON", "UV_LINK_MODE", "UV_NO_CACHE")
+_RESOLVED = re.compile(r"^(\S+)==(\S+)\n\s+# from (\S+)", re.MULTILINE)
 
 
 class ConflictError(UnavailableError):
@@ -28,81 +35,130 @@ def cache_folder() -> Path:
     return cache_root() / "downloads/uv"
 
 
-def _run(what: str, arguments: list[str], inputs: Mapping[str, Sequence[str]], on_line: Callable[[str], None]) -> str:
-    import uv
+@dataclass(frozen=True)
+class Uv:
+    """uv under the user's settings, in which an extra index outranks the default one.
 
-    env = {name: value for name, value in settings.client_environment().items() if name not in _IGNORED_VARIABLES}
-    options = [
-        "--cache-dir",
-        str(cache_folder()),
-        "--no-python-downloads",
-        "--color",
-        "never",
-        "--only-binary",
-        ":all:",
-    ]
-    # An empty folder, so that no project's pyproject.toml is read.
-    with tempfile.TemporaryDirectory() as folder:
-        for name, lines in inputs.items():
-            Path(folder, name).write_text("\n".join(lines))
-        done = run_tool([uv.find_uv_bin(), "pip", *arguments, *options], env, Path(folder), on_line)
-    if done.returncode == 0:
-        return done.stdout
-    lines = [
-        line for line in done.stderr.splitlines() if not line.lstrip().startswith(("Download", "Using", "warning"))
-    ]
-    message = redact(f"{what}: {' '.join(' '.join(lines).split())[:700]}")
-    if "No solution found" in done.stderr:
-        raise ConflictError(message, "check the requirement's name and version; only wheels are used")
-    raise UnavailableError(message, "check the network, the disk, and your index, proxy and CA settings")
+    `first_indexes` come before all those, and each package is taken from the first that has a fitting version.
+    """
+
+    first_indexes: Sequence[str] = ()
+
+    def resolve(
+        self, requirements: Sequence[str], python: str, pins: Sequence[str] = (), without: Sequence[str] = ()
+    ) -> list[Package]:
+        """The wheels that meet these requirements under a Python version, keeping to `pins`."""
+        what = f"{', '.join(requirements[:4])} could not be resolved"
+        compile_for = ["compile", "in.txt", "--python", sys.executable, "--python-version", python]
+        arguments = [
+            "--constraints",
+            "pins.txt",
+            "--excludes",
+            "without.txt",
+            "--emit-index-annotation",
+            "--no-annotate",
+        ]
+        inputs = {"in.txt": requirements, "pins.txt": pins, "without.txt": without}
+        chosen = _RESOLVED.findall(self._run(what, [*compile_for, *arguments], inputs))
+
+        # For a lock file, uv would download each wheel that is listed without a hash. So it is not asked about those.
+        with ThreadPoolExecutor(8) as pool:
+            unhashed = list(pool.map(lambda choice: self._unhashed_wheels(python, *choice), chosen))
+        hashed = [f"{name}==={version}" for (name, version, _), own in zip(chosen, unhashed, strict=True) if not own]
+        document = self._run(what, [*compile_for, "--no-deps", "--format", "pylock.toml"], {"in.txt": hashed})
+        wheels = [*map(_wheels_of, tomllib.loads(document).get("packages", [])), *unhashed]
+        return sorted((wheel for group in wheels for wheel in group), key=lambda wheel: wheel.name)
+
+    def _unhashed_wheels(self, python: str, name: str, version: str, origin: str) -> list[Package]:
+        """A package's wheels for this Python, if any of them is listed without a hash."""
+        # uv prints an address without its credentials.
+        known = {_place_of(address): address for address in (settings.default_index(), *self.first_indexes)}
+        try:
+            files = index.list_files(name, known.get(_place_of(origin), origin))
+        except UnavailableError:  # a folder of files, or an index that only uv can log in to
+            return []
+        fitting = [file for file in files if file.version == Version(version) and file.suits(python)]
+        return [] if all(file.sha256 for file in fitting) else [file.locked(name) for file in fitting]
+
+    def install(
+        self,
+        packages: Sequence[Package],
+        target: Path,
+        python: Path,
+        urls: Mapping[str, str],
+        on_status: Callable[[str], None],
+    ) -> None:
+        """Install exactly these wheels. `urls` says where those lie that no index is to be asked for."""
+        unhashed = {package.name for package in packages if not package.sha256}
+        lines: dict[str, str] = {}
+        for package in packages:
+            # With == in place of ===, 2.7.1 would match 2.7.1+cu118 too.
+            where = f" @ {urls[package.name]}" if package.name in urls else f"==={package.version}"
+            lines.setdefault(package.name, package.name + where)
+            if package.name not in unhashed:
+                lines[package.name] += f" --hash=sha256:{package.sha256}"
+        arguments = ["install", "--requirements", "in.txt", "--no-deps", "--link-mode", "hardlink"]
+        arguments += ["--target", str(target), "--python", str(python)]
+        arguments.append("--verify-hashes" if unhashed else "--require-hashes")
+
+        def on_line(line: str) -> None:
+            if line.startswith("Download"):
+                on_status(line.lower())
+
+        self._run("the wheels could not be installed", arguments, {"in.txt": list(lines.values())}, on_line)
+
+    def _environment(self) -> dict[str, str]:
+        env = {name: value for name, value in settings.client_environment().items() if name not in _IGNORED_VARIABLES}
+        if self.first_indexes:  # in variables, since anyone can read a process's arguments
+            env["UV_INDEX"] = " ".join([*self.first_indexes, *env.get("UV_INDEX", "").split()])
+            env["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+        return env
+
+    def _run(
+        self,
+        what: str,
+        arguments: list[str],
+        inputs: Mapping[str, Sequence[str]],
+        on_line: Callable[[str], None] = lambda _: None,
+    ) -> str:
+        import uv
+
+        options = ["--cache-dir", str(cache_folder()), "--no-python-downloads", "--color", "never"]
+        options += ["--only-binary", ":all:", "--python-platform", PLATFORM.uv_platform]
+        # An empty folder, so that no project's pyproject.toml is read.
+        with tempfile.TemporaryDirectory() as folder:
+            for name, lines in inputs.items():
+                Path(folder, name).write_text("\n".join(lines))
+            done = run_tool([uv.find_uv_bin(), "pip", *arguments, *options], self._environment(), Path(folder), on_line)
+        if done.returncode == 0:
+            return done.stdout
+        chatter = ("Download", "Using", "warning")
+        said = " ".join(line for line in done.stderr.splitlines() if not line.lstrip().startswith(chatter))
+        message = redact(f"{what}: {' '.join(said.split())[:700]}")
+        if "No solution found" in done.stderr:
+            raise ConflictError(message, "check the requirement's name and version; only wheels are used")
+        raise UnavailableError(message, "check the network, the disk, and your index, proxy and CA settings")
 
 
-def resolve(
-    requirements: Sequence[str], python: str, pins: Sequence[str] = (), without: Sequence[str] = ()
-) -> list[Package]:
-    """The wheels that meet these requirements under a Python version, keeping to `pins`."""
-    arguments = [
-        "compile",
-        "in.txt",
-        "--constraints",
-        "pins.txt",
-        "--excludes",
-        "without.txt",
-        "--format",
-        "pylock.toml",
-    ]
-    arguments += ["--python", sys.executable, "--python-version", python, "--python-platform", PLATFORM.uv_platform]
-    inputs = {"in.txt": requirements, "pins.txt": pins, "without.txt": without}
-    output = _run(f"{', '.join(requirements[:4])} could not be resolved", arguments, inputs, lambda _: None)
-    return [wheel for package in tomllib.loads(output).get("packages", []) for wheel in _wheels_of(package)]
+def _place_of(address: str) -> tuple[str, str]:
+    parts = urlsplit(address)
+    return parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
 
 
 def _wheels_of(package: dict[str, Any]) -> list[Package]:
     """Every wheel that fits, since uv chooses among them when it installs."""
     wheels = []
-    for wheel in package.get("wheels") or [package["archive"]]:
+    for wheel in package["wheels"]:
         filename = unquote(urlsplit(wheel.get("url") or wheel["path"]).path.rpartition("/")[2])
-        sha256 = wheel.get("hashes", {}).get("sha256") or index.find_file(package["name"], filename).hash()
-        name, version = package["name"], package["version"]
+        name, version, sha256 = package["name"], package["version"], wheel.get("hashes", {}).get("sha256", "")
         wheels.append(Package(name=name, version=version, file=filename, sha256=sha256, size=wheel.get("size")))
     return wheels
 
 
-def install(
-    packages: Sequence[Package], target: Path, python: Path, urls: Mapping[str, str], on_status: Callable[[str], None]
-) -> None:
-    """Install exactly these wheels. `urls` says where those lie that the default index lacks."""
-    lines: dict[str, str] = {}
-    for package in packages:
-        wanted = (
-            f"{package.name} @ {urls[package.name]}" if package.name in urls else f"{package.name}=={package.version}"
-        )
-        lines[package.name] = f"{lines.get(package.name, wanted)} --hash=sha256:{package.sha256}"
-    arguments = ["install", "--requirements", "in.txt", "--no-deps", "--require-hashes", "--target", str(target)]
-    arguments += ["--python", str(python), "--python-platform", PLATFORM.uv_platform, "--link-mode", "hardlink"]
-
-    def on_line(line: str) -> None:
-        if line.startswith("Download"):
-            on_status(line.lower())
-
-    _run("the wheels could not be installed", arguments, {"in.txt": list(lines.values())}, on_line)
+def placeholder(name: str, version: str, folder: Path) -> str:
+    """A requirement on an empty wheel. It shows a resolution this version of a package, whatever the indexes hold."""
+    stem = f"{name}-{Version(version)}"
+    wheel = folder / f"{stem}-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    return f"{name} @ {wheel.as_uri()}"

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from knowngood.cell.build_stage import prepare_build
-from knowngood.engines.docker import DockerEngine, image_member
+from knowngood.engines.base_image import image_member, write_root
+from knowngood.engines.docker import DockerEngine
 from knowngood.errors import UsageError
 from knowngood.plan.planner import PlannedCell
 from knowngood.resources import IMAGES
@@ -45,7 +46,8 @@ def export_cell(session: Session, planned: PlannedCell, target: Path) -> None:
         for archive, mount in folders:
             _pack(mount.source, target / archive)
         if root:
-            _pack(root, target / "root.tar")
+            with (target / "root.tar").open("wb") as stream:
+                write_root(root, stream)
     folders.sort(key=lambda folder: (target / folder[0]).stat().st_size)
     script = f"{shlex.join(command.argv)} && {shlex.join([workspace.python, '-c', _SUCCEEDED])}"
     template = jinja2.Template((IMAGES / "cell.Dockerfile").read_text(), trim_blocks=True, keep_trailing_newline=True)

@@ -102,10 +102,11 @@ def remove_unlinked_downloads() -> None:
             remove_tree(leftover)
 
 
-def shrink_to(limit: int, keep: Collection[str]) -> None:
-    """Remove the layers that were used longest ago until the rest fit, sparing those in `keep`."""
-    for _, name in sorted((used, name) for name, used in last_uses().items() if name not in keep):
-        if disk_usage(layer_path("")) <= limit:
-            break
-        if remove_layer(name):
+def shrink_to(limit: int, keep: Collection[str]) -> bool:
+    """Remove the layers that were used longest ago, but for `keep`, until the whole cache fits. False if it can't."""
+    used = disk_usage(cache_root())
+    for _, name in sorted((last_use, name) for name, last_use in last_uses().items() if name not in keep):
+        if used > limit and remove_layer(name):
             remove_unlinked_downloads()
+            used = disk_usage(cache_root())
+    return used <= limit

@@ -31,10 +31,7 @@ def tagged_releases(repository: Repository) -> dict[str, str]:
 
 def pin_package(release: str) -> LayerSpec | None:
     if wheel := _wheels().get(release):
-        package = Package(
-            name=_PROJECT, version=str(wheel.version), file=wheel.filename, sha256=wheel.hash(), size=wheel.size
-        )
-        return LayerSpec(role="cutlass", version=release, origin="wheels", packages=[package])
+        return LayerSpec(role="cutlass", version=release, origin="wheels", packages=[wheel.locked(_PROJECT)])
     if release in conda.versions("cutlass"):
         packages = [package for package in conda.solve([f"cutlass=={release}"]) if package.name == "cutlass"]
         return LayerSpec(role="cutlass", version=release, origin="conda", packages=packages)
@@ -64,7 +61,7 @@ def install(spec: LayerSpec, target: Path, repository: str | None, on_status: Ca
 def _install_wheel(package: Package, target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target) as scratch:
         wheel = Path(scratch, package.file)
-        http.download(index.find_file(_PROJECT, package.file).url, wheel, package.sha256)
+        http.download(index.find_file(_PROJECT, package.file).url, wheel, package.sha256 or None)
         archives.unpack(wheel, Path(scratch), lambda name: name.startswith(_IN_WHEEL))
         for entry in Path(scratch).glob(f"{_IN_WHEEL}*"):
             entry.rename(target / entry.name)

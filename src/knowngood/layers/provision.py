@@ -9,27 +9,36 @@ from pathlib import Path
 
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import conda
-from knowngood.layers import base, cache, compiler, cutlass, image, python, toolkit
+from knowngood.layers import base, cache, compiler, cuda_archive, cutlass, image, python, toolkit, torch
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.progress import Progress
 from knowngood.versions import CudaVersion
 
-# Unpacked size over download size, as measured on toolkits (2.6) and torch (1.9).
-UNPACK_RATIO = {"conda": 2.6, "wheels": 1.9}
+# Unpacked size over download size, as measured on toolkits (2.6) and torch (1.9). The archive's is an estimate.
+UNPACK_RATIO = {"conda": 2.6, "wheels": 1.9, "archive": 4.0}
+_LARGEST = {"torch": 7 * 10**9, "cuda": 5 * 10**9}
 
 
 @dataclass(frozen=True)
 class Addresses:
     """Where the things lie that the lock names without an address."""
 
-    torch_index: str
-    cutlass_repository: str | None
-    base_image: str | None
-    toolkit_image: Callable[[CudaVersion], str]
+    torch_index: str | None = None
+    cutlass_repository: str | None = None
+    base_image: str | None = None
+    cuda_archive: str | None = None
+    toolkit_image: Callable[[CudaVersion], str] = str
 
 
 def download_size(spec: LayerSpec) -> int:
     return sum({package.name: package.size or 0 for package in spec.packages}.values())
+
+
+def installed_size(spec: LayerSpec) -> int:
+    """An estimate, on the high side where an index or an image gives no sizes."""
+    if spec.packages and all(package.size for package in spec.packages):
+        return int(download_size(spec) * UNPACK_RATIO.get(spec.origin, 0))
+    return _LARGEST.get(spec.role, 10**9)
 
 
 def python_executable(spec: LayerSpec, path: Path) -> Path:
@@ -80,12 +89,16 @@ class Provisioner:
             cutlass.install(spec, target, addresses.cutlass_repository, on_status)
         elif spec.role == "image":
             image.install_libraries(spec, str(addresses.base_image), target, on_status)
+        elif spec.origin == "archive":
+            cuda_archive.install(spec, addresses.cuda_archive, target, on_status)
         elif spec.origin == "image":
             toolkit.install_from_image(
                 spec, addresses.toolkit_image(CudaVersion.parse(spec.version)), target, on_status
             )
+        elif interpreter and spec.role == "torch":
+            torch.install(spec, target, interpreter, addresses.torch_index, on_status)
         elif interpreter:
-            python.install_wheels(spec, target, interpreter, addresses.torch_index, on_status)
+            python.install_requirements(spec, target, interpreter, on_status)
         else:
             prefix = target / base.PREFIX if spec.role == "base" else target
             conda.install(spec.packages, prefix, on_status=on_status)

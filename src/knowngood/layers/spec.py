@@ -15,7 +15,7 @@ LAYOUT = 1
 class LayerSpec(Frozen):
     role: Role
     version: str
-    origin: Literal["conda", "wheels", "git", "image", "folder", "system"]
+    origin: Literal["conda", "wheels", "git", "image", "archive", "folder", "system"]
     packages: list[Package] = []
     commit: str | None = None
     image: str | None = None  # a digest, or the id of an image that only this machine has

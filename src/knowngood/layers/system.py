@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from knowngood.errors import UnavailableError
 from knowngood.files import digest_of, sampled_digest
 from knowngood.layers.spec import LayerSpec, Role
-from knowngood.messages import Interpreter, decode
+from knowngood.messages import Device, Interpreter, decode
 from knowngood.process import run_tool
 from knowngood.resources import PROBES
 from knowngood.versions import CompilerVersion, CudaVersion, TorchVersion
@@ -133,3 +133,9 @@ def torch() -> LayerSpec:
     content = sampled_digest(Path(found.torch_folder), ["include", "lib", "utils/cpp_extension.py"])
     state = [found.torch, found.packages]
     return _local("torch", str(version), Path(found.torch_folder).parent, state, [*state, content])
+
+
+def gpu() -> Device | None:
+    """In a child, since a broken driver can crash whatever loads it."""
+    described = json.loads(run_tool([sys.executable, str(PROBES / "gpu.py")]).stdout or "null")
+    return decode(Device, described) if described else None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from knowngood.errors import UnavailableError
-from knowngood.fetch import conda, containers
+from knowngood.fetch import conda, containers, images
 from knowngood.files import remove_tree
 from knowngood.layers.image import reference
 from knowngood.layers.spec import LayerSpec
@@ -56,10 +56,12 @@ def lay_out_conda(prefix: Path) -> None:
 
 def install_from_image(spec: LayerSpec, image: str, target: Path, on_status: Callable[[str], None]) -> None:
     client = containers.connect()
-    with containers.engine_errors(f"CUDA {spec.version} could not be had from {image}", how_to_supply(spec.version)):
-        pulled = containers.pull(client, reference(spec, image), on_status)
+    with (
+        containers.engine_errors(f"CUDA {spec.version} could not be had from {image}", how_to_supply(spec.version)),
+        images.borrowed(client, reference(spec, image), on_status) as found,
+    ):
         on_status("copying out of the image")
-        containers.copy_from_image(client, pulled, "/usr/local/cuda", target, lambda n: not _NOT_FOR_BUILDING.match(n))
+        images.copy_from_image(client, found, "/usr/local/cuda", target, lambda n: not _NOT_FOR_BUILDING.match(n))
     if not (target / "bin/nvcc").is_file():
         raise UnavailableError(
             f"image {image} has no /usr/local/cuda/bin/nvcc", "name a devel image, not a runtime one"

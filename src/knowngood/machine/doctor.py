@@ -1,15 +1,26 @@
 """Checking what a run needs of this machine."""
 
+import contextlib
 import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from knowngood.errors import KnowngoodError, UnavailableError
+from knowngood.builds.trial import Trial
+from knowngood.cell.kernel_stage import machine_has_gpu
+from knowngood.config.load import Project
+from knowngood.config.schema import OFF, default_of
+from knowngood.engines.docker import DockerEngine
+from knowngood.engines.host import HostEngine
+from knowngood.errors import KnowngoodError, UnavailableError, UsageError
 from knowngood.fetch import conda, containers, index, settings
 from knowngood.files import cache_root
-from knowngood.machine.here import this_gpu
+from knowngood.layers import base, system
+from knowngood.layers.provision import Addresses, Provisioner
+from knowngood.plan.lock import Asking, Lock
+from knowngood.progress import Progress
 from knowngood.redaction import redact
+from knowngood.run.housekeeping import live_scratch
 
 _BYTES_FOR_ONE_CELL = 10 * 10**9
 
@@ -30,17 +41,29 @@ class Health:
 
 
 def _engine() -> str:
+    client = containers.connect()
     with containers.engine_errors("the container engine does not answer"):
-        version = containers.connect().version()
-    return f"{'Podman' if 'podman' in str(version).lower() else 'Docker'} {version['Version']}"
+        return f"{'Podman' if containers.is_podman(client) else 'Docker'} {client.version()['Version']}"
 
 
 def _gpu() -> str:
-    if not (gpu := this_gpu()):
+    if not (gpu := system.gpu()):
         raise UnavailableError(
             "none, so cells end at `loads`", "install the NVIDIA driver, or verify elsewhere with `knowngood bundle`"
         )
     return f"{gpu.name}, compute capability {gpu.capability}, driver {gpu.driver} (up to CUDA {gpu.cuda})"
+
+
+def _cell(project: Project | None, in_container: bool, progress: Progress) -> str:
+    """Started as `run` would start it. Only the base layer is downloaded for it."""
+    lock = Lock(project.lock_path, project.profile, Asking.IF_UNLOCKED, progress) if project else None
+    spec = lock.layer("base", base.pin) if lock else base.pin()
+    with live_scratch() as scratch, contextlib.ExitStack() as stack:
+        engine = DockerEngine(scratch.name) if in_container else HostEngine()
+        trial = Trial(engine, Provisioner(Addresses(), progress).hold({"base": spec}, stack)["base"], scratch)
+        trial.require_cells_run()
+        ran = "an empty cell ran in a container" if in_container else "an empty cell ran on this machine"
+        return f"{ran}, and saw the {trial.gpu().name}" if machine_has_gpu() else ran
 
 
 def _disk() -> str:
@@ -80,18 +103,26 @@ def _examined(name: str, required: bool, examine: Callable[[], str]) -> Health:
     try:
         return Health(name, True, required, redact(examine()))
     except KnowngoodError as error:
-        return Health(name, False, required, redact(error.message), error.fix)
+        # `run` goes on without an engine that is absent, and not without one that is wrongly named.
+        return Health(name, False, required or isinstance(error, UsageError), redact(error.message), error.fix)
+    except OSError as error:
+        return Health(name, False, required, str(error), "check the cache's disk; KNOWNGOOD_CACHE moves it")
 
 
-def examine_machine(torch_index: str | None) -> list[Health]:
+def examine_machine(project: Project | None, progress: Progress) -> list[Health]:
     """Without an engine or a GPU a run still works, with less isolation or less proof."""
+    config = project.config if project else None
+    needs_engine = bool(config and (config.source.is_foreign or config.base))
+    engine = _examined("engine", needs_engine, _engine)
     checks = [
-        _examined("engine", False, _engine),
+        engine,
         _examined("GPU", False, _gpu),
         _examined("disk", True, _disk),
         _examined("package index", True, _package_index),
         _examined("conda-forge", True, _conda_channel),
+        _examined("cell", True, lambda: _cell(project, engine.ok, progress)),
     ]
-    if torch_index:
+    torch_index = config.torch_index if config else default_of("torch_index")
+    if torch_index != OFF:
         checks.append(_examined("torch index", False, lambda: _torch_index(torch_index)))
     return checks

@@ -116,10 +116,16 @@ class Lock:
             self._progress.note(f"kept the locked {question}: {error}")
             return self._stored[question]
 
+    def holds_layer(self, question: str) -> bool:
+        """Whether the answer would come from the lock."""
+        return f"layer {question}" in self._stored and self._asking is not Asking.ALWAYS
+
     def layer(self, question: str, pin: Callable[[], LayerSpec], origin: str | None = None) -> LayerSpec:
         def find() -> str:
             spec = pin()
             self._layers[spec.name] = spec
+            if unhashed := [package.file for package in spec.packages if not package.sha256]:
+                self._progress.note(f"the index lists no hash for {unhashed[0]}, so only its version is locked")
             return spec.name
 
         name = self.answer(f"layer {question}", find, origin)

@@ -1,45 +1,34 @@
 """From a cell's values to the exact layers that provide them."""
 
 import functools
-from pathlib import Path
 
 from knowngood.config.load import Project
-from knowngood.config.schema import OFF
-from knowngood.data import facts
-from knowngood.data.facts import OLDEST_ON_CONDA
+from knowngood.config.schema import unless_off
 from knowngood.errors import UnavailableError
 from knowngood.fetch import conda, git
-from knowngood.layers import base, compiler, cutlass, image, python, system, toolkit
+from knowngood.layers import base, compiler, cutlass, image, python, torch
 from knowngood.layers.provision import Addresses
 from knowngood.layers.spec import LayerSpec
-from knowngood.plan.catalog import Catalog, TorchBuild
+from knowngood.plan.catalog import Catalog
 from knowngood.plan.lock import USUAL_ORIGIN, Lock
-from knowngood.versions import CompilerVersion, CudaVersion, is_release
-
-
-def toolkit_image(project: Project, cuda: CudaVersion) -> str:
-    config = project.config
-    if (chosen := config.toolkits.get(str(cuda))) and chosen.image:
-        return chosen.image
-    known = facts.cuda_releases().get(cuda)
-    if config.cuda_images == OFF or not known or not known.image_version:
-        reason = "`cuda_images` is none" if config.cuda_images == OFF else "no image of it is known"
-        raise UnavailableError(f"conda-forge has no CUDA {cuda}, and {reason}", toolkit.how_to_supply(cuda))
-    return f"{config.cuda_images}:{known.image_version}-devel-ubuntu20.04"
+from knowngood.plan.toolkits import Toolkits, toolkit_image
+from knowngood.plan.torch_builds import TorchBuild
+from knowngood.versions import CompilerVersion, is_release
 
 
 class Pins:
     def __init__(self, project: Project, lock: Lock, catalog: Catalog) -> None:
         self._project, self._config, self._lock, self._catalog = project, project.config, lock, catalog
-        self._toolkit_in = functools.cache(system.toolkit_in)
+        self.toolkit = Toolkits(project, lock).layer
 
     def addresses(self) -> Addresses:
         repository = self._catalog.cutlass_repository
         return Addresses(
-            self._config.torch_index,
-            repository.url if repository else None,
-            self._config.base,
-            functools.partial(toolkit_image, self._project),
+            torch_index=unless_off(self._config.torch_index),
+            cutlass_repository=repository.url if repository else None,
+            base_image=self._config.base,
+            cuda_archive=unless_off(self._config.cuda_archive),
+            toolkit_image=functools.partial(toolkit_image, self._project),
         )
 
     def base(self) -> LayerSpec:
@@ -49,49 +38,30 @@ class Pins:
         tag = name.rpartition("/")[2]
         return self._lock.layer(f"image {tag}", lambda: image.pin("image", tag, name, "check `base`"), origin=name)
 
-    def toolkit(self, cuda: CudaVersion) -> LayerSpec:
-        chosen = self._config.toolkits.get(str(cuda))
-        if chosen and chosen.folder:
-            found = self._toolkit_in(self._project.folder / Path(chosen.folder).expanduser())
-            if found.version != str(cuda):
-                raise UnavailableError(f"the folder given for CUDA {cuda} holds {found.version}", "check `toolkits`")
-            return found
-        if chosen or cuda < OLDEST_ON_CONDA:
-            name = toolkit_image(self._project, cuda)
-            question = f"cuda {cuda} from {name.rpartition('/')[2]}"
-            origin = name if chosen else None  # `cuda_images` is a mirror, for which the lock still holds
-            return self._lock.layer(
-                question, lambda: image.pin("cuda", str(cuda), name, toolkit.how_to_supply(cuda)), origin
-            )
-        return self._lock.layer(f"cuda {cuda}", lambda: toolkit.pin_conda(cuda))
-
     def compiler(self, version: CompilerVersion) -> LayerSpec:
         return self._lock.layer(str(version), lambda: compiler.pin(version))
 
     def python(self, version: str) -> LayerSpec:
         return self._lock.layer(f"python {version}", lambda: python.pin_python(version))
 
-    def _index_of(self, build: TorchBuild) -> str | None:
-        return self._config.torch_index if build.from_torch_index else None
-
     def torch(self, build: TorchBuild, python_version: str) -> LayerSpec:
+        torch_index = unless_off(self._config.torch_index) if build.from_torch_index else None
         question = f"torch {build.version} for python {python_version}"
-        return self._lock.layer(
-            question, lambda: python.pin_torch(build.version, python_version, self._index_of(build))
-        )
+        spec = self._lock.layer(question, lambda: torch.pin(build.version, python_version, torch_index))
+        torch.require_own_build(spec)
+        return spec
 
     def requirements(
-        self, wanted: list[str], python_version: str, installed: dict[str, str], torch: TorchBuild | None
+        self, wanted: list[str], python_version: str, installed: dict[str, str], build: TorchBuild | None
     ) -> LayerSpec:
-        """`torch` is None where the cell has none, or has the machine's own."""
+        """`build` is None where the cell has none, or has the machine's own."""
 
         def pin() -> LayerSpec:
-            fixed = python.torch_requirement(torch.version, python_version, self._index_of(torch)) if torch else None
-            spec = python.pin_requirements(wanted, python_version, installed, fixed)
+            spec = python.pin_requirements(wanted, python_version, installed)
             return spec.but(is_portable=False) if is_beside_own else spec
 
-        is_beside_own = bool(installed) and not torch
-        beside = f"torch {torch.version}" if torch else "nothing"
+        is_beside_own = bool(installed) and not build
+        beside = f"torch {build.version}" if build else "nothing"
         if is_beside_own:
             beside = "this machine's packages"
         return self._lock.layer(f"{', '.join(wanted)} for python {python_version} beside {beside}", pin)

@@ -14,11 +14,12 @@ from knowngood.layers.provision import Addresses
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.model import PINNED, SYSTEM, Cell
 from knowngood.plan import rules
-from knowngood.plan.catalog import OLDEST_PYTHON, Catalog, TorchBuild
+from knowngood.plan.catalog import OLDEST_PYTHON, Catalog
 from knowngood.plan.expand import expand, with_latest_resolved
 from knowngood.plan.lock import Asking, Lock
 from knowngood.plan.origins import take_snapshot
 from knowngood.plan.pins import Pins
+from knowngood.plan.torch_builds import TorchBuild
 from knowngood.progress import Progress
 from knowngood.sources.snapshot import Snapshot
 from knowngood.sources.traits import Traits, read_traits
@@ -161,8 +162,8 @@ class Planner:
 
         torch = None
         if wanted_torch and "torch" in own:
-            torch = TorchBuild(wanted_torch.release, wanted_torch.cuda or cuda, (given["python"],), False)
-        elif wanted_torch and not (torch := self.catalog.torch_build(wanted_torch, cuda)):
+            torch = TorchBuild(wanted_torch, (given["python"],))
+        elif wanted_torch and not (torch := self.catalog.torch.fitting(wanted_torch, cuda)):
             return rules.no_torch_build(cuda, wanted_torch)
 
         version = given.get("python") or self._default_python(torch)
@@ -191,7 +192,7 @@ class Planner:
             return self.lock.answer("default cuda", lambda: self.catalog.resolve("cuda", "latest")[0])
 
         def find() -> str:
-            return self.catalog.toolkit_near(torch.cuda or self.catalog.required_default_build(torch.release).cuda)
+            return self.catalog.toolkit_near(self.catalog.torch.usual_cuda(torch))
 
         return self.lock.answer(f"default cuda for torch {torch}", find)
 

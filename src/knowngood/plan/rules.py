@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from knowngood.data import facts
-from knowngood.plan.catalog import OLDEST_PYTHON, TorchBuild
+from knowngood.plan.catalog import OLDEST_PYTHON
+from knowngood.plan.torch_builds import TorchBuild
 from knowngood.versions import Arch, CompilerVersion, CudaVersion, TorchVersion, numbers
 
 # With PTX, so that any newer GPU can run a cell that names no architecture.
@@ -52,6 +53,9 @@ def torch_wheel(python: str, torch: TorchBuild) -> Rule | None:
 
 
 def default_compiler(cuda: CudaVersion) -> CompilerVersion:
+    """One that both nvcc and every torch for this toolkit accept."""
+    if cuda < CudaVersion(11, 5):  # torch 1.12 and 1.13 refuse conda-forge's gcc 10.4 with these
+        return CompilerVersion("gcc", "9")
     if cuda < CudaVersion(11, 7):  # these can't parse the <functional> of gcc 11.2 and later
         return CompilerVersion("gcc", "10")
     known = facts.cuda_releases().get(cuda)

@@ -14,6 +14,8 @@ concurrency: compatibility
 env:
   # What pip installs, such as git+URL@COMMIT. Set it in the repository's Actions variables, or write it here.
   KNOWNGOOD: ${{ vars.KNOWNGOOD }}
+  # The history and the night's lock go to a branch of their own, since the default one may be protected.
+  HISTORY: knowngood-history
 
 jobs:
   plan:
@@ -56,7 +58,7 @@ jobs:
           key: knowngood-${{ matrix.name }}-${{ github.run_id }}
           restore-keys: knowngood-${{ matrix.name }}-
       - run: pipx install "$KNOWNGOOD"
-      # Red cells and errors are results; the report job judges them.
+      # Red cells and errors are results; the report job judges them. A hosted runner has 14 GB of disk.
       - env:
           SHARD: ${{ matrix.shard }}
         run: |
@@ -86,18 +88,29 @@ jobs:
           pattern: shard-*
           path: ${{ runner.temp }}/shards
       - run: pipx install "$KNOWNGOOD"
+      - name: Fetch the history
+        run: |
+          found=$(git ls-remote origin "refs/heads/$HISTORY")
+          if [ -n "$found" ]; then
+            git fetch --depth=1 origin "$HISTORY:refs/remotes/origin/$HISTORY"
+            git restore --source="origin/$HISTORY" reports/nightly/history.jsonl
+          fi
       - id: merge
         continue-on-error: true
         run: knowngood merge --profile nightly --fail-on regression "$RUNNER_TEMP"/shards/*
-      - name: Keep the history
-        run: |
-          git add matrix.lock reports/nightly/history.jsonl
-          git -c user.name="github-actions" -c user.email="github-actions@users.noreply.github.com" commit -m "Record the nightly matrix"
-          git pull --rebase --autostash && git push
       - uses: actions/upload-pages-artifact@v3
         with:
           path: reports/nightly
       - uses: actions/deploy-pages@v4
+      - name: Keep the history
+        if: ${{ !cancelled() && steps.merge.conclusion == 'success' }}
+        run: |
+          export GIT_INDEX_FILE="$RUNNER_TEMP/history-index"
+          git add --force matrix.lock reports/nightly/history.jsonl
+          parent=$(git rev-parse --verify --quiet "origin/$HISTORY" || true)
+          commit=$(git -c user.name="github-actions" -c user.email="github-actions@users.noreply.github.com" \
+            commit-tree "$(git write-tree)" ${parent:+-p "$parent"} -m "Record the nightly matrix")
+          git push origin "$commit:refs/heads/$HISTORY"
       - name: Fail on a regression
         if: steps.merge.outcome == 'failure'
         run: exit 1

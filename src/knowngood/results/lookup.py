@@ -8,7 +8,7 @@ from knowngood.config.values import value_matches
 from knowngood.model import SYSTEM, CellResult
 from knowngood.results.gpus import cautions, least_driver, runs_on
 from knowngood.verdicts import FAILED, GOOD, Verdict
-from knowngood.versions import numbers
+from knowngood.versions import TorchVersion, numbers
 
 # What each change costs a user. Any two outweigh any one, but for a new driver or GPU.
 CHANGE_COSTS = {"torch": 10, "cutlass": 11, "compiler": 12, "python": 13, "cuda": 14, "driver": 40, "gpu": 100}
@@ -34,6 +34,12 @@ def value_of(cell: CellResult, axis: str) -> str | None:
     return value
 
 
+def _stands_in_for_release(value: str, wanted: str) -> bool:
+    """What a nightly or a vendor's build did says nothing certain about the release with its number."""
+    asks_for_release = wanted != "*" and TorchVersion.parse(wanted).is_official_release
+    return asks_for_release and not TorchVersion.parse(value).is_official_release
+
+
 def differences(cell: CellResult, query: Query) -> list[str]:
     """The queried things in which the cell is another."""
 
@@ -43,7 +49,9 @@ def differences(cell: CellResult, query: Query) -> list[str]:
         if name == "driver":
             return numbers(wanted) >= (least_driver(cell, query.get("gpu")),)
         value = value_of(cell, name)
-        return value is not None and value_matches(name, wanted, value)
+        if value is None or (name == "torch" and _stands_in_for_release(value, wanted)):
+            return False
+        return value_matches(name, wanted, value)
 
     return [name for name, wanted in query.items() if not fits(name, wanted)]
 

@@ -9,7 +9,7 @@ from knowngood.data.facts import OLDEST_ON_CONDA
 from knowngood.model import CellResult
 from knowngood.results.gpus import NO_KNOWN_DRIVER, least_driver
 from knowngood.results.lookup import value_of
-from knowngood.versions import CompilerVersion, CudaVersion, TorchVersion, minor_of, numbers
+from knowngood.versions import NIGHTLY, CompilerVersion, CudaVersion, TorchVersion, minor_of, numbers
 
 
 def how_to_change(cell: CellResult, gpu: str | None = None) -> dict[str, str]:
@@ -39,7 +39,11 @@ def update_driver(least: int) -> str:
 
 
 def _install_torch(torch: TorchVersion) -> str:
+    if torch.is_vendors:
+        return f"# install torch {shlex.quote(str(torch))} from its vendor"
     command = f"pip install {shlex.quote(f'torch=={torch.release}')}"
+    if torch.is_nightly:
+        return f"{command} --index-url {shlex.quote(f'{PYTORCH_INDEX}/{NIGHTLY}/{torch.build}')}"
     is_default = torch.cuda and torch.cuda == facts.default_torch_cuda(torch.release)
     if is_default or not torch.build:
         return command

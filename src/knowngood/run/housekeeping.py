@@ -5,7 +5,8 @@ import fnmatch
 import os
 import signal
 import time
-from collections.abc import Collection, Iterable, Sequence
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +39,19 @@ def remove_dead_scratch() -> None:
             with contextlib.suppress(OSError):  # a container still writes there; the next sweep gets it
                 remove_tree(folder)
             (cache_root() / "locks" / f"run-{folder.name}").unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def live_scratch() -> Iterator[Path]:
+    """A folder that no other run clears while the block lasts. Its name is the run's id."""
+    folder = cache_root() / "work" / uuid.uuid4().hex[:12]
+    try:
+        with cache_lock(f"run-{folder.name}"):
+            remove_dead_scratch()
+            folder.mkdir(parents=True)
+            yield folder
+    finally:
+        remove_dead_scratch()
 
 
 @dataclass(frozen=True)
@@ -75,7 +89,7 @@ def _prune_leftovers(older_than: float, removed_layers: Iterable[str]) -> None:
     cache.remove_unlinked_downloads()
     for layer in removed_layers:
         if layer.startswith("base-"):
-            with contextlib.suppress(UnavailableError):
+            with contextlib.suppress(UnavailableError, UsageError):
                 DockerEngine("prune").remove_base_image(layer)
     if not any((cache_root() / "work").glob("*")):
         for pattern in ("objects/*/*", "sources/*", "downloads/git/*", "downloads/repodata/*"):

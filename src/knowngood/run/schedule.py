@@ -3,14 +3,12 @@
 import contextlib
 import functools
 import queue
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from knowngood import process
 from knowngood.errors import UnavailableError
-from knowngood.layers import cache
 from knowngood.model import CellResult
 from knowngood.results.store import Store
 from knowngood.run import order
@@ -33,24 +31,15 @@ def open_worker(session: Session, store: Store) -> Iterator[Worker]:
 
 
 def run_pending(session: Session, worker: Worker, pending: Sequence[Pending], ledger: Ledger) -> None:
-    limit = session.options.cache_limit
-    keeps_every_layer = limit is None and worker.is_local
+    keeps_every_layer = session.options.cache_limit is None and worker.is_local
     pending = order.for_sharing(pending) if keeps_every_layer else order.by_layers(pending)
-    still_needed = Counter(name for cell in pending for name in _layer_names(cell))
 
-    def run(cell: Pending) -> tuple[Pending, CellResult]:
-        return cell, worker.run(cell)
-
-    def finish(ended: tuple[Pending, CellResult]) -> None:
-        cell, result = ended
+    def finish(result: CellResult) -> None:
         ledger.add(result)
-        if limit is not None:
-            still_needed.subtract(_layer_names(cell))
-            cache.shrink_to(limit, keep=+still_needed)
         cause = f" ({result.cause})" if result.cause else ""
         session.progress.finish(result.id, f"{result.verdict}{cause}")
 
-    tasks = [functools.partial(run, cell) for cell in pending]
+    tasks = [functools.partial(worker.run, cell) for cell in pending]
     prefetch = functools.partial(_install_layers, session, pending if keeps_every_layer else [])
     in_parallel(session, tasks, worker.capacity, finish, ledger.save_if_due, beside=prefetch)
 

@@ -10,18 +10,21 @@ from dataclasses import dataclass, replace
 
 from knowngood import process
 from knowngood.builds.shim import Sharing
+from knowngood.builds.trial import Trial
 from knowngood.builds.workspace import Workspace
+from knowngood.cell import kernel_stage
 from knowngood.engines.docker import DockerEngine
 from knowngood.engines.host import HostEngine
 from knowngood.engines.protocol import Engine, EngineName
 from knowngood.errors import UnavailableError, UsageError
-from knowngood.files import cache_lock, cache_root, digest_of, remove_tree
+from knowngood.files import cache_root, digest_of, remove_tree
 from knowngood.layers import image
 from knowngood.layers.provision import Provisioner
 from knowngood.plan.planner import Plan, PlannedCell
 from knowngood.progress import Progress
 from knowngood.redaction import Secrets
-from knowngood.run.housekeeping import is_live, remove_dead_scratch
+from knowngood.run.housekeeping import is_live, live_scratch
+from knowngood.run.room import Room
 from knowngood.sources.snapshot import Snapshot
 
 
@@ -33,6 +36,7 @@ class Options:
     confirm_imports: bool = False
     cache_limit: int | None = None
     scheduler: str | None = None
+    needs_gpu: bool = False
 
 
 class Session:
@@ -41,24 +45,23 @@ class Session:
         self.config = plan.project.config
         self.jobs = options.jobs or len(os.sched_getaffinity(0))
         self.provisioner = Provisioner(plan.addresses, progress)
-        self._id = uuid.uuid4().hex[:12]
-        self.scratch = cache_root() / "work" / self._id
         self._host, self._stack, self._guard = HostEngine(), contextlib.ExitStack(), threading.Lock()
         self._docker: DockerEngine | None = None
+        self._room = Room(options.cache_limit)
         self.on_stop: list[Callable[[], None]] = []
         self._frozen: dict[Snapshot, Snapshot] = {}
 
     def __enter__(self) -> "Session":
-        self._stack.enter_context(cache_lock(f"run-{self._id}"))
-        remove_dead_scratch()
-        (self.scratch / "slots").mkdir(parents=True)
+        self.scratch = self._stack.enter_context(live_scratch())
+        (self.scratch / "slots").mkdir()
         for number in range(self.jobs):
             (self.scratch / "slots" / f"{number:04}").touch()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         self._stack.close()
-        remove_dead_scratch()
+        if not error_type:
+            self._room.tidy()
 
     def stop(self) -> None:
         process.stop_all()
@@ -67,32 +70,49 @@ class Session:
         for callback in self.on_stop:
             callback()
 
-    @property
-    def _source_is_foreign(self) -> bool:
-        return bool(self.config.source.git or self.config.source.pypi)
-
     @functools.cached_property
     def _usual_engine(self) -> Engine:
         if self.options.engine == "host":
             return self._host
         try:
-            docker = DockerEngine(self._id)
+            docker = DockerEngine(self.scratch.name)
             docker.remove_leftovers(is_live)
         except UnavailableError as error:
             if self.options.engine or self.config.base:
                 raise
-            if self._source_is_foreign:
+            if self.config.source.is_foreign:
                 fix = f"{error.fix}; or pass --engine host, which runs its build with your rights"
                 raise UsageError(f"{error.message}, and this source is someone else's code", fix) from None
             self.progress.note(f"{error.message}; building on this machine instead, without isolation")
             return self._host
         self._docker = docker
+        self._try(docker)
         return docker
+
+    def _try(self, engine: Engine) -> None:
+        """An engine that answers may still be unable to run a cell, or to give it the GPU."""
+        spec = next(planned.layers["base"] for planned in self.plan.cells if "base" in planned.layers)
+        with contextlib.ExitStack() as stack:
+            try:
+                base_layer = self.provisioner.hold({"base": spec}, stack)["base"]
+            except UnavailableError:  # each cell reports it
+                return
+            trial = Trial(engine, base_layer, self.scratch / "trial")
+            trial.require_cells_run()
+            if not (self.config.test.is_set and kernel_stage.machine_has_gpu()):
+                return
+            try:
+                trial.gpu()
+            except UnavailableError as error:
+                if self.options.needs_gpu:
+                    raise
+                engine.gpu_obstacle = f"{error.message}; {error.fix}"
+                self.progress.note(f"no kernel will be run: {engine.gpu_obstacle}")
 
     def engine_for(self, planned: PlannedCell) -> Engine:
         if not planned.needs_host:
             return self._usual_engine
-        if self.options.engine == "docker" or (self._source_is_foreign and self.options.engine != "host"):
+        if self.options.engine == "docker" or (self.config.source.is_foreign and self.options.engine != "host"):
             raise UsageError(
                 f"{planned.cell.id} uses this machine's own compiler or Python, which no container can",
                 "pass --engine host",
@@ -126,6 +146,7 @@ class Session:
         base = image.reference(specs["image"], str(self.config.base)) if "image" in specs else None
         parent = self.scratch / uuid.uuid4().hex[:8]
         with contextlib.ExitStack() as stack:
-            paths = self.provisioner.hold(specs, stack)
+            with self._room.made_for(specs.values(), stack):
+                paths = self.provisioner.hold(specs, stack)
             stack.callback(remove_tree, parent)
             yield Workspace(engine, parent / "work", specs, paths, base, Secrets(self.config.build.env))

@@ -52,9 +52,7 @@ def pin_release(wanted: str, kind: str) -> Package:
         fix = f"it has {known}" if known else "check the name and `kind`"
         raise UsageError(f"the index has no {kind} of {wanted}", fix)
     file = next(file for file in fitting if file.version == max(versions))
-    return Package(
-        name=requirement.name, version=str(file.version), file=file.filename, sha256=file.hash(), size=file.size
-    )
+    return file.locked(requirement.name).but(sha256=file.hash())  # planning reads the source in any case
 
 
 def fetch_release(package: Package, may_download: bool) -> Path:

@@ -25,13 +25,20 @@ function versionMatches(spec, version) {
   });
 }
 
+function torchMatches(pattern, value) {
+  const isOfficialRelease = (version) => !/^[^+]*(nightly|\.dev|\d(a|b|rc))|\+(?!cu\d|cpu|rocm|xpu)/.test(version);
+  const spelled = (label) => label.replace(/[_-]/g, ".").replace(/\d+/g, Number);
+  const [[spec, build], [release, itsBuild = ""]] = [pattern.split("+"), value.split("+")];
+  if (isOfficialRelease(pattern) && !isOfficialRelease(value)) return false;
+  if (build && spelled(build) !== spelled(itsBuild)) return false;
+  if (spec === "nightly") return /nightly|\.dev/.test(release);
+  return spec === release || versionMatches(spec, release);
+}
+
 function valueMatches(axis, typed, value) {
   const pattern = typed.toLowerCase().replace(/\s/g, "");
   if (typed === value || pattern === "*") return true;
-  if (axis === "torch") {
-    const [spec, build] = pattern.split("+");
-    return versionMatches(spec, value) && (!build || build === value.split("+")[1]);
-  }
+  if (axis === "torch") return torchMatches(pattern, value);
   if (axis === "compiler") {
     const [, family, spec] = /^(gcc|g\+\+|clang(?:\+\+)?)-?(.*)$/.exec(pattern) ?? [];
     return Boolean(family) && family[0] === value[0] && versionMatches(spec || "*", value.split("-")[1] ?? "");

@@ -1,0 +1,77 @@
+"""CUDA 11 from a stand-in for NVIDIA's redistributable archive."""
+
+import pytest
+import yaml
+from support import debian_cuda, servers
+from support.project import outcome
+
+CUDA_11 = {"cuda": "11.8", "compiler": "gcc-11"}
+TINY_PARTS = {name: servers.tar_of({f"{name}/LICENSE": b"1"}, "w:xz") for name in ("cuda_nvcc", "cuda_cudart")}
+
+
+@pytest.fixture
+def archive(server):
+    server.serve_cuda_release("11.8.0", TINY_PARTS)
+    return {"KNOWNGOOD_CUDA_ARCHIVE": f"{server.url}/redist/"}
+
+
+def toolkit_of(project):
+    lock = yaml.safe_load(project.lock.read_text())
+    (name,) = (name for question, name in lock["profiles"]["(default)"].items() if question.startswith("layer cuda "))
+    return name, lock["layers"][name]
+
+
+def test_a_torch_extension_loads_with_the_real_nvcc_11_8(project, server, archive, cuda_11):
+    server.serve_cuda_release("11.8.0", debian_cuda.archive_parts(cuda_11))
+    matrix = {"cuda": "11.8", "torch": "1.13.1", "vars": {"HABIT": "plain"}}
+    project.copy("module", "habits").configure(matrix=matrix).plan(env=archive)
+    assert [path for path, _ in server.requests] == ["/redist/redistrib_11.8.0.json"]
+    try:
+        cell = project.run_one(env=archive)
+    finally:
+        project.command("cache", "prune", toolkit_of(project)[0], status=None)
+
+    assert (outcome(cell), cell["versions"]["cuda"], cell["versions"]["torch"]) == (
+        ("loads",),
+        "11.8.89",
+        "1.13.1+cu117",
+    )
+    assert not any("libnpp" in path for path, _ in server.requests)
+    assert server.address not in project.lock.read_text()
+
+
+def test_a_file_that_differs_from_the_locked_one_is_refused(project, server, archive):
+    project.one_kernel(matrix=CUDA_11).plan(env=archive)
+    server.serve_cuda_release("11.8.0", dict.fromkeys(TINY_PARTS, servers.tar_of({"a/bin/nvcc": b"2"}, "w:xz")))
+    cell = project.run_one(env=archive, status=3)
+    assert outcome(cell) == ("error", "unavailable")
+    assert "sha256" in cell["findings"][0]["message"]
+
+
+@pytest.mark.usefixtures("docker_client")
+def test_the_users_images_and_lock_win(project, server, archive):
+    server.serve_image("cuda", debian_cuda.TAG, servers.tar_of({"a": b"1"}))
+    images = f"{server.address}/cuda"
+
+    def origin(*arguments, env=archive, **config):
+        project.one_kernel(matrix=CUDA_11, **config).plan(*arguments, env=env)
+        return toolkit_of(project)[1]["origin"]
+
+    assert origin() == "archive"
+    assert origin(env=archive | {"KNOWNGOOD_CUDA_IMAGES": images}) == "archive"  # as locked
+    assert origin("--update", env=archive | {"KNOWNGOOD_CUDA_IMAGES": images}) == "image"
+    assert origin(cuda_images=images) == "image"
+    assert origin(toolkits={"11.8": {"image": f"{images}:{debian_cuda.TAG}"}}) == "image"
+
+
+def test_a_release_that_no_source_has_says_how_to_supply_it(project, server, archive):
+    cells = project.one_kernel(matrix={"cuda": ["11.3", "12.6"]}).plan(env=archive)
+    assert [cell["verdict"] for cell in cells] == ["error", None]
+    assert "`cuda_archive` lacks it" in cells[0]["findings"][0]["message"]
+    assert "toolkits:" in cells[0]["findings"][0]["fix"]
+    assert [path for path, _ in server.requests] == ["/redist/redistrib_11.3.1.json"]
+
+
+def test_none_switches_it_off(project, server, archive):
+    (cell,) = project.one_kernel(matrix=CUDA_11, cuda_archive="none").plan(env=archive)
+    assert ("`cuda_archive` is none" in cell["findings"][0]["message"], server.requests) == (True, [])
