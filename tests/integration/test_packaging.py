@@ -1,15 +1,12 @@
 """Installed as a stranger would install it."""
 
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 import uv
-from support.project import KERNEL, NOT_FOR_ONE_KERNEL, ROOT, Project, knowngood
+from support.project import KERNEL, ROOT, knowngood
 
 from knowngood import __version__
 from knowngood.cli.main import COMMANDS
@@ -34,31 +31,6 @@ def test_init_then_run_outside_the_checkout(origin, project, git, tmp_path):
     )
     run(tmp_path / "env/bin/knowngood", "init", cwd=project.folder)
     assert "1 cell: 1 loads" in run(tmp_path / "env/bin/nox", "-s", "matrix", cwd=project.folder)
-
-
-@pytest.mark.skipif(os.getuid() != 0, reason="the other tests run as an ordinary user already")
-def test_a_container_cell_runs_as_an_ordinary_user(docker_client, layers):
-    with tempfile.TemporaryDirectory() as folder:
-        home, user = Path(folder), 54321
-        # This user can't read root's files, so it gets a Python and a knowngood of its own.
-        shutil.copytree(layers["base"] / "opt/knowngood/base", home / "python", symlinks=True)
-        python = home / "python/bin/python3"
-        install = [uv.find_uv_bin(), "pip", "install", "-q", "--link-mode", "copy", "--python", python, ROOT]
-        subprocess.run(install, env=client_environment(), check=True)
-        project = Project(home / "project").one_kernel()
-        for role in ("cuda", "compiler"):  # it installs only the base layer, to save a large download
-            shutil.copytree(
-                layers[role], home / "cache/layers" / layers[role].name, symlinks=True, ignore=NOT_FOR_ONE_KERNEL
-            )
-        subprocess.run(["chown", "-hR", f"{user}:{user}", home], check=True)
-        socket_group = os.stat(docker_client.api._custom_adapter.socket_path).st_gid
-        env = client_environment() | {"HOME": folder, "KNOWNGOOD_CACHE": f"{folder}/cache"}
-        argv, identity = [python, "-m", "knowngood", "run", "--engine", "docker"], {"user": user, "group": user}
-        done = subprocess.run(
-            argv, cwd=project.folder, env=env, capture_output=True, text=True, extra_groups=[socket_group], **identity
-        )
-        assert "1 cell: 1 loads" in done.stdout, done.stderr
-        assert {path.lstat().st_uid for path in home.rglob("*")} == {user}
 
 
 def test_every_command_has_help_with_examples():

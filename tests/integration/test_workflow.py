@@ -96,4 +96,6 @@ def test_four_layers_pass_through_a_disk_that_holds_two(project, server, layers,
         return [cell["verdict"] for cell in json.loads(done.stdout)["cells"]]
 
     assert "error" in verdicts()
+    server.requests.clear()
     assert verdicts("--no-cache", "--cache-limit", "50MB") == ["loads"] * 4
+    assert [path for path, _ in server.requests if path.endswith(".whl")] == [f"/files/{name}" for name, _ in wheels]

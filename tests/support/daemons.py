@@ -4,12 +4,13 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
 
 from support.skipping import skip_unless_ci
-from support.waiting import wait_until
+from support.waiting import processes_running, wait_until
 
 _ONLY_LOOPBACK = """
 [[registry]]
@@ -48,6 +49,11 @@ def _serving(argv, folder, **options):
             yield f"unix://{socket}"
         finally:
             daemon.terminate()
+            # Rootless Podman leaves a child, and a process that keeps its namespace.
+            pause = folder / "tmp/pause.pid"
+            for pid in [*processes_running(f"unix://{socket}"), *([int(pause.read_text())] if pause.exists() else [])]:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
 
 
 def docker_daemon(folder, settings, first_on_path):
@@ -59,7 +65,19 @@ def docker_daemon(folder, settings, first_on_path):
     return _serving(argv, folder, env={**os.environ, "PATH": f"{first_on_path}:{os.environ['PATH']}"})
 
 
-def podman_service(folder, **options):
+def _as_new_user(folder, user):
+    """A command's prefix. Only that command sees the account, with the range of ids that `useradd` would give it."""
+    accounts = f"{Path('/etc/passwd').read_text()}stranger:x:{user}:{user}::{folder}:/bin/sh\n"
+    script = []
+    for name, text in {"passwd": accounts, **dict.fromkeys(("subuid", "subgid"), "stranger:900000:65536\n")}.items():
+        (folder / name).write_text(text)
+        script.append(f"mount --bind {folder}/{name} /etc/{name}")
+    os.chown(folder, user, user)
+    script.append(f'exec setpriv --reuid={user} --regid={user} --clear-groups "$@"')
+    return ["unshare", "--mount", "sh", "-ec", "; ".join(script), "-"]
+
+
+def podman_service(folder, rootless_user=None):
     (folder / "registries.conf").write_text(_ONLY_LOOPBACK)
     # Podman asks for the highest limits, which a sandboxed root may not set.
     (folder / "containers.conf").write_text('[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n')
@@ -76,4 +94,5 @@ def podman_service(folder, **options):
         "--time=0",
         f"unix://{folder}/engine.sock",
     ]
-    return _serving(argv, folder, env=env, cwd=folder, **options)
+    prefix = _as_new_user(folder, rootless_user) if rootless_user else []
+    return _serving([*prefix, *argv], folder, env=env, cwd=folder)

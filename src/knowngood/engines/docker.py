@@ -78,8 +78,8 @@ class DockerEngine:
 
     @property
     def _user(self) -> str:
-        # A rootless engine maps the container's root to the caller.
-        rootless = "rootless" in str(self._info.get("SecurityOptions"))
+        # A rootless engine maps the container's root to the caller. Podman 4 says so only in a field of its own.
+        rootless = self._info.get("Rootless") or "rootless" in str(self._info.get("SecurityOptions"))
         return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
 
     @property

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from knowngood import process
 from knowngood.layers import cache
@@ -16,14 +16,25 @@ class Room:
     def __init__(self, limit: int | None) -> None:
         self._limit, self._turn = limit, threading.Lock()
         self._occupants: set[object] = set()
+        self._places: dict[str, int] = {}
+
+    def line_up(self, cells: Sequence[str]) -> None:
+        """A cell that went in out of turn could push out a layer that an earlier one is about to need."""
+        self._places = {cell: place for place, cell in enumerate(cells)}
+
+    def leave_line(self, cell: str) -> None:
+        self._places.pop(cell, None)
 
     @contextlib.contextmanager
-    def made_for(self, specs: Collection[LayerSpec], stay: contextlib.ExitStack) -> Iterator[None]:
+    def made_for(self, cell: str, specs: Collection[LayerSpec], stay: contextlib.ExitStack) -> Iterator[None]:
         """A cell installs these layers in the block, and uses them until `stay` closes."""
         if self._limit is None:
             yield
             return
+        while cell in self._places and self._places[cell] > min(self._places.copy().values()):
+            process.pause()
         with self._turn:
+            self.leave_line(cell)
             self._clear_for(specs, self._limit)
             self._occupants.add(stay)
             stay.callback(self._occupants.discard, stay)
@@ -39,7 +50,6 @@ class Room:
                 return
             while len(self._occupants) == running:
                 process.pause()
-                process.raise_if_stopping()
 
     def tidy(self) -> None:
         if self._limit is not None:

@@ -33,8 +33,10 @@ def open_worker(session: Session, store: Store) -> Iterator[Worker]:
 def run_pending(session: Session, worker: Worker, pending: Sequence[Pending], ledger: Ledger) -> None:
     keeps_every_layer = session.options.cache_limit is None and worker.is_local
     pending = order.for_sharing(pending) if keeps_every_layer else order.by_layers(pending)
+    session.room.line_up([cell.planned.cell.id for cell in pending])
 
     def finish(result: CellResult) -> None:
+        session.room.leave_line(result.id)
         ledger.add(result)
         cause = f" ({result.cause})" if result.cause else ""
         session.progress.finish(result.id, f"{result.verdict}{cause}")

@@ -47,7 +47,7 @@ class Session:
         self.provisioner = Provisioner(plan.addresses, progress)
         self._host, self._stack, self._guard = HostEngine(), contextlib.ExitStack(), threading.Lock()
         self._docker: DockerEngine | None = None
-        self._room = Room(options.cache_limit)
+        self.room = Room(options.cache_limit)
         self.on_stop: list[Callable[[], None]] = []
         self._frozen: dict[Snapshot, Snapshot] = {}
 
@@ -61,7 +61,7 @@ class Session:
     def __exit__(self, error_type: object, *_: object) -> None:
         self._stack.close()
         if not error_type:
-            self._room.tidy()
+            self.room.tidy()
 
     def stop(self) -> None:
         process.stop_all()
@@ -146,7 +146,7 @@ class Session:
         base = image.reference(specs["image"], str(self.config.base)) if "image" in specs else None
         parent = self.scratch / uuid.uuid4().hex[:8]
         with contextlib.ExitStack() as stack:
-            with self._room.made_for(specs.values(), stack):
+            with self.room.made_for(planned.cell.id, specs.values(), stack):
                 paths = self.provisioner.hold(specs, stack)
             stack.callback(remove_tree, parent)
             yield Workspace(engine, parent / "work", specs, paths, base, Secrets(self.config.build.env))
