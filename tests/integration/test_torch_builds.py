@@ -2,6 +2,9 @@
 
 import base64
 import json
+import os
+import shutil
+import sys
 
 import pytest
 from support import servers
@@ -144,3 +147,18 @@ def test_a_named_index_takes_its_credentials_from_uvs_variables(fresh, index, se
     fresh.configure(matrix={**PLAIN, "torch": "latest"}).plan(env=env)
     logins = [headers.get("Authorization") for path, headers in server.requests if path == "/simple/torch/"]
     assert set(logins) == {f"Basic {base64.b64encode(b'me:p@ss/word').decode()}"}
+
+
+def test_a_vendors_torch_works_as_the_machines_own(project, tmp_path):
+    name, content = importable_torch(VENDORS, "12.8")
+    (tmp_path / name).write_bytes(content)
+    shutil.unpack_archive(tmp_path / name, tmp_path / "site", "zip")
+    (tmp_path / "site/torch/version.py").write_text(f"__version__ = '{VENDORS}'\ncuda = '12.8'\n")
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), *sys.path])}
+    project.configure(matrix={**PLAIN, "torch": "system"}, build=NOTHING_TO_BUILD)
+
+    assert project.run_one(env=env, status=1)["versions"]["torch"] == VENDORS
+    answer = json.loads(project.command("lookup", "--here", "--json", env=env, status=1).stdout)
+    assert answer["here"]["torch"] == VENDORS
+    failing = json.loads(project.command("lookup", "--torch", VENDORS, "--json", env=env, status=1).stdout)["failing"]
+    assert len(failing) == 1
