@@ -15,6 +15,7 @@ from knowngood.fetch import uv
 from knowngood.files import cache_root, walk_files
 from knowngood.layers import cache
 from knowngood.plan.planner import Plan
+from knowngood.results.store import read_results
 
 CORES = len(os.sched_getaffinity(0))
 SHAPES = {
@@ -98,9 +99,7 @@ def compare(name: str, folder: Path) -> None:
     for planned in plan.cells:  # the baseline makes its environments inside the timing, so we do too
         cache.remove_layer(planned.layers["torch"].name)
     first = measure(*KNOWNGOOD, "run", "--engine", "docker", cwd=folder).seconds
-    compiling = sum(
-        json.loads(path.read_text())["compile_seconds"] for path in folder.glob("reports/cells/*/build.json")
-    )
+    compiling = sum(cell.timing.compiling for cell in read_results(folder / "reports/results.json").cells)
     unchanged = measure(*KNOWNGOOD, "run", cwd=folder).seconds
     kernel = folder / "source/csrc/dequantize.cu"
     kernel.write_text(kernel.read_text().replace("threads = 256", "threads = 128"))

@@ -11,10 +11,23 @@ import sys
 import traceback
 from typing import Any
 
-from jobs import exit_at_once, import_torch, read_job, write_report
-from messages import BuildJob, BuildReport, JitSettings, WheelSettings
+from jobs import exit_at_once, import_torch, read_job, write_message, write_report
+from messages import BuildJob, BuildReport, JitSettings, SourceFiles, WheelSettings
 
 HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def list_setuptools_sources(file_list: str) -> None:
+    """Only setup.py knows them, once it has run."""
+    build_ext = importlib.import_module("setuptools.command.build_ext").build_ext
+    run = build_ext.run
+
+    def list_then_run(command: Any) -> None:
+        sources = [str(source) for extension in command.extensions or [] for source in extension.sources]
+        write_message(file_list, SourceFiles(list(map(os.path.relpath, sources))))
+        run(command)
+
+    build_ext.run = list_then_run
 
 
 def build_wheel(wheel: WheelSettings, products: str) -> None:
@@ -62,8 +75,11 @@ def build_jit(jit: JitSettings, products: str) -> None:
 def _build(job: BuildJob) -> None:
     recipe = job.recipe
     if recipe.wheel:
+        if recipe.wheel.backend.startswith("setuptools."):
+            list_setuptools_sources(job.file_list)
         build_wheel(recipe.wheel, job.products)
     elif recipe.jit:
+        write_message(job.file_list, SourceFiles(recipe.jit.sources or []))
         build_jit(recipe.jit, job.products)
     else:
         raise SystemExit(subprocess.call(["bash", "-ec", str(recipe.command)]))

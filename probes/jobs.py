@@ -22,7 +22,7 @@ def read_message(kind: type[Message], path: str) -> Message:
 
 def write_message(path: str, message: object) -> None:
     with open(path + ".partial", "w", encoding="utf-8") as stream:
-        json.dump(encode(message), stream)
+        stream.write(json.dumps(encode(message)))  # far faster than json.dump
     os.replace(path + ".partial", path)
 
 

@@ -63,6 +63,7 @@ class BuildJob(NamedTuple):
     cc: str
     cxx: str
     has_torch: bool
+    file_list: str  # where to write the build's `SourceFiles`, if they can be known
 
 
 class BuildReport(NamedTuple):
@@ -88,6 +89,22 @@ class ShimSettings(NamedTuple):
     aliases: Mapping[str, str]  # on the host: each folder, with its name in a container
     replace_flags: Mapping[str, str]
     narrow_to: Optional[str]
+    work: str = ""
+    layers: Optional[str] = None  # stands for all that a compiler can read outside `work`, where anything does
+
+
+class SeenCompilation(NamedTuple):
+    """What a first key leads to."""
+
+    key: str
+    headers: Sequence[str]
+    own_files: str  # a digest of those headers that lie in the cell's folder
+
+
+class SourceFiles(NamedTuple):
+    """Those that a build is going to compile, or that a compiler has in hand."""
+
+    names: Sequence[str]
 
 
 class CompilationRecord(NamedTuple):
@@ -102,6 +119,7 @@ class CompilationRecord(NamedTuple):
     workarounds: Sequence[str]
     cutlass_roots: Sequence[str]
     torch_roots: Sequence[str]
+    read_all_of_torch: bool = False  # torch/extension.h, or torch/torch.h
 
 
 # Loading

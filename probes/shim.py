@@ -16,12 +16,14 @@ import signal
 import subprocess
 import sys
 import time
+from typing import Iterator
 
 import compiler_args
 import object_key
 import slots
+from first_key import FirstKey
 from jobs import read_message, write_message
-from messages import CompilationRecord, ShimSettings
+from messages import CompilationRecord, ShimSettings, SourceFiles
 
 # Only decides whether to try again. Each begins a line of the driver's own, where no quoted source can stand.
 _KILLED = re.compile(
@@ -60,17 +62,50 @@ class Compilation:
         self.cpu_seconds = 0.0
 
     def run(self) -> int:
+        one_object = len(self.sources) == 1 and compiler_args.compiles_only(self.arguments)
+        objects = self.settings.objects if one_object else None
+        first_key = self._first_key(objects) if objects else None
+        if objects and first_key and (seen := first_key.recall()):
+            self.inputs.headers = set(seen.headers)
+            if self._take(os.path.join(objects, seen.key)):
+                return 0
+            self.inputs.headers = set()
+
         with slots.one_slot(self.settings.slots):
             read = object_key.read_nvcc_compilation if self.tool == "nvcc" else object_key.read_host_compilation
             read(self.inputs, self.program, self.arguments)
-        one_object = len(self.sources) == 1 and compiler_args.compiles_only(self.arguments)
-        if self.settings.objects and one_object and self.inputs.shareable:
-            return self._compile_once(os.path.join(self.settings.objects, self.inputs.key), self.outputs[0])
-        return self._compile()
+        if not (objects and self.inputs.shareable):
+            return self._compile()
+        key = self.inputs.key
+        if first_key:
+            with contextlib.suppress(OSError):  # a full cache only costs time
+                first_key.remember(key, sorted(self.inputs.headers))
+        return self._compile_once(os.path.join(objects, key))
+
+    def _first_key(self, objects: str) -> FirstKey | None:
+        if not self.settings.layers:
+            return None
+        command = [self.program, *compiler_args.without_outputs(self.arguments)]
+        return FirstKey(self.settings.layers, self.settings.work, objects, command)
+
+    @property
+    def _source_names(self) -> list[str]:
+        project = os.path.realpath(self.settings.source)
+        return [os.path.relpath(os.path.realpath(source), project) for source in self.sources]
+
+    @contextlib.contextmanager
+    def _shown_in_hand(self) -> Iterator[None]:
+        mark = os.path.join(self.settings.records, f"{os.getpid()}.in-hand")
+        write_message(mark, SourceFiles(self._source_names))
+        try:
+            yield
+        finally:
+            os.unlink(mark)
 
     def _attempt(self) -> int:
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        done = subprocess.run([self.program, *self.arguments], stderr=subprocess.PIPE)
+        with self._shown_in_hand():
+            done = subprocess.run([self.program, *self.arguments], stderr=subprocess.PIPE)
         self.cpu_seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
         self.errors = done.stderr
         return done.returncode if done.returncode >= 0 else 128 - done.returncode
@@ -86,20 +121,26 @@ class Compilation:
         sys.stderr.buffer.write(self.errors)
         return status
 
-    def _compile_once(self, stored: str, output: str) -> int:
+    def _take(self, stored: str) -> bool:
+        try:
+            shutil.copyfile(stored, self.outputs[0])
+            os.utime(stored)
+        except FileNotFoundError:
+            return False
+        self.shared = True
+        self._write_dependencies(self.outputs[0])
+        return True
+
+    def _compile_once(self, stored: str) -> int:
         # A cell that needs the same object waits here, holding no slot.
         with open(stored + ".lock", "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copyfile(stored, output)
-                os.utime(stored)
-                self.shared = True
-                self._write_dependencies(output)
+            if self._take(stored):
                 return 0
             status = self._compile()
             if status == 0:
                 with contextlib.suppress(OSError):  # a full cache only costs time
-                    shutil.copyfile(output, stored + ".partial")
+                    shutil.copyfile(self.outputs[0], stored + ".partial")
                     os.replace(stored + ".partial", stored)
             return status
 
@@ -125,7 +166,7 @@ class Compilation:
         files = (os.path.abspath(header) for header in self.inputs.headers if not header.startswith("<"))
         record = CompilationRecord(
             tool=self.tool,
-            sources=[os.path.relpath(os.path.realpath(source), project) for source in self.sources],
+            sources=self._source_names,
             project_files=sorted({path[len(project) :] for path in files if path.startswith(project)}),
             status=status,
             shared=self.shared,
@@ -135,6 +176,7 @@ class Compilation:
             workarounds=self.workarounds,
             cutlass_roots=_include_roots(self.inputs.headers, "cutlass"),
             torch_roots=_include_roots(self.inputs.headers, "torch"),
+            read_all_of_torch=any(("/" + header).endswith("/torch/all.h") for header in self.inputs.headers),
         )
         write_message(name + ".json", record)
 

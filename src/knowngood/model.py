@@ -138,15 +138,37 @@ class LoadedWith(Frozen):
     by_index: bool = False  # that torch was not installed, so only its own symbols were checked
 
 
+class Timing(Frozen):
+    """Where a cell's time went, in seconds. Those of a step include its waits for a core."""
+
+    layers: float = 0
+    build: float = 0
+    load: float = 0  # symbols and import
+    kernels: float = 0
+    compiling: float = 0  # CPU time of the compilations that were not shared
+    slowest: dict[str, float] = {}  # that time, for the files that took longest
+
+
 class Cell(Frozen):
     id: str
     axes: dict[str, str]
 
 
+class Between(Frozen):
+    """Two tested cells that agree, on either side of one that was never tested. It proves nothing."""
+
+    cells: list[str]
+    cause: str | None = None  # of their failure; None where they load
+
+
+class Untested(Cell):
+    between: Between | None = None
+
+
 _FROM_TOOLS = ("stages", "findings", "workarounds", "notes", "build_settings", "checks", "log_excerpt")
 
 
-class CellResult(Cell):
+class CellResult(Untested):
     verdict: Verdict | None = None  # None: in a plan, or never tested
     rule: str | None = None
     rule_detail: str | None = None
@@ -166,6 +188,7 @@ class CellResult(Cell):
     source: Source | None = None
     tested_at: str | None = None
     seconds: float | None = None
+    timing: Timing | None = None
     log: str | None = None  # relative to the results file
     log_excerpt: str | None = None
     inputs: Inputs | None = None  # the first release wrote none
@@ -207,7 +230,7 @@ class BuildRecord(Frozen):
     result: CellResult
     kernels: list[str] = []
     packages: list[str] = []
-    compile_seconds: float = 0  # CPU time of the compilations that no other cell had done
+    compiled: list[str] = []
     supplied: dict[str, str] = {}  # soname to the path at which a container saw it
 
 
@@ -240,13 +263,14 @@ class Results(Frozen):
     profile: str | None = None
     config: str | None = None  # its file's name
     cells: list[CellResult]
-    never_tested: list[Cell] = []
+    never_tested: list[Untested] = []
     drift: list[Drift] = []
     changes: list[Change] | None = None  # None unless the run kept a history
 
     @property
     def all_cells(self) -> list[CellResult]:
-        return [*self.cells, *(CellResult(id=cell.id, axes=cell.axes) for cell in self.never_tested)]
+        untested = (CellResult(id=cell.id, axes=cell.axes, between=cell.between) for cell in self.never_tested)
+        return [*self.cells, *untested]
 
 
 def axis_order(name: str) -> tuple[int, str]:

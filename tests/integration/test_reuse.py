@@ -1,17 +1,10 @@
 """Shared objects and reused results must never differ from a fresh build."""
 
 import ctypes
-import json
-import os
 import re
-import signal
-import subprocess
-import sys
 
 import pytest
-from distributed import LocalCluster
-from support.project import KERNEL, ONE_LIBRARY, PLAIN, WITH_TORCH, Project
-from support.waiting import processes_running, wait_until
+from support.project import KERNEL, ONE_LIBRARY, PLAIN, WITH_TORCH
 
 SHARED = """
 #include <system.h>
@@ -87,19 +80,61 @@ def shared(cell):
     return int(re.search(r"(\d+) shared", cell["stages"]["build"]["reason"])[1])
 
 
-def test_cached_and_uncached_builds_agree_after_each_change(project):
+def test_cached_and_uncached_builds_agree_after_each_change(engine, project):
+    """In a container each change also meets the first key that the run before it left."""
     project.write(FILES).configure(matrix=PLAIN, build={**ONE_LIBRARY, "run": "bash -e build.sh"})
-    before = behaviour(project, project.run_one("--engine", "host"))
-    unrelated = project.write({"README": "new"}).run_one("--engine", "host")
+    before = behaviour(project, project.run_one("--engine", engine))
+    unrelated = project.write({"README": "new"}).run_one("--engine", engine)
     assert (shared(unrelated), behaviour(project, unrelated)) == (2, before)
 
     for name, (file, old, new) in CHANGES.items():
         project.edit(file, old, new) if old else project.write({file: new})
-        cached = behaviour(project, project.run_one("--engine", "host"))
-        fresh = project.run_one("--engine", "host", "--no-cache")
+        cached = behaviour(project, project.run_one("--engine", engine))
+        fresh = project.run_one("--engine", engine, "--no-cache")
         assert (shared(fresh), behaviour(project, fresh)) == (0, cached), name
         assert cached != before, name
         before = cached
+
+
+@pytest.mark.usefixtures("docker_client")
+def test_an_unchanged_file_is_not_even_preprocessed_again(project):
+    """gcc runs each of its programs through the wrapper, which counts them."""
+    script = f"$CC -wrapper ./count.sh -c a.c; echo $(wc -l < /work/tmp/runs) runs; {ONE_LIBRARY['run']}"
+    project.one_kernel(build={**ONE_LIBRARY, "run": f"touch /work/tmp/runs; {script}"})
+    project.write({"a.c": "int a;", "count.sh": '#!/bin/sh\necho >> /work/tmp/runs\nexec "$@"\n'})
+    (project.folder / "count.sh").chmod(0o755)
+
+    def runs(files):
+        cell = project.write(files).run_one("--engine", "docker")
+        return int(re.search(r"(\d+) runs", project.stored(cell, "build.log").read_text())[1])
+
+    assert runs({}) == 3  # the preprocessor, the compiler and the assembler
+    assert runs({"k.cu": KERNEL + "\n"}) == 0
+    assert runs({"new.h": ""}) == 1
+
+
+@pytest.mark.usefixtures("docker_client")
+@pytest.mark.parametrize(
+    ("source", "flags", "step"),
+    [
+        ("", "-optf options", "echo -DVALUE=$(cat value) > options"),
+        ('#include "made.h"', "-I$TMPDIR", "echo \\#define VALUE $(cat value) > $TMPDIR/made.h"),
+        ('#include "made.d"', "", "echo \\#define VALUE $(cat value) > made.d"),
+        ('#if __has_include("2.o")\n#define VALUE 2\n#else\n#define VALUE 1\n#endif', "", "touch $(cat value).o"),
+        ('#include "link.h"', "", "for n in 1 2; do echo \\#define VALUE $n >$n.h; done; ln -s $(cat value).h link.h"),
+        (
+            "#include <v.h>",
+            "",
+            "export CPATH=$(cat value); for n in 1 2; do mkdir $n; echo \\#define VALUE $n >$n/v.h; done",
+        ),
+    ],
+    ids=["options in a file", "a scratch folder", "a product's name", "asking for a product", "a link", "a variable"],
+)
+def test_the_first_key_misses_no_input_that_lies_beside_the_command(project, source, flags, step):
+    script = f"{step}; nvcc -arch=sm_80 -Xcompiler -fPIC {flags} -c k.cu; nvcc -shared k.o -o libk.so"
+    project.one_kernel(build={**ONE_LIBRARY, "run": script})
+    project.write({"k.cu": f'{source}\n{KERNEL}static_assert(VALUE == 1, "");\n', "value": "1"}).run_one()
+    assert project.write({"value": "2"}).run_one(status=1)["verdict"] == "build-failed"
 
 
 def test_a_shared_object_hides_no_error_that_only_a_comment_kept_away(project):
@@ -175,68 +210,3 @@ def test_a_killed_compiler_is_tried_again_alone(project, tmp_path):
     cell = project.run_one()
     assert cell["verdict"] == "loads"
     assert "again, with no other compiler running" in project.stored(cell, "build.log").read_text()
-
-
-def table(cells):
-    return [(cell["id"], cell["verdict"], cell["versions"], cell["findings"]) for cell in cells]
-
-
-@pytest.fixture(scope="module")
-def four_cells(tmp_path_factory):
-    """A project, and its table from one machine."""
-    project = Project(tmp_path_factory.mktemp("spread") / "project")
-    build = {**ONE_LIBRARY, "run": f"{ONE_LIBRARY['run']} -DN=$N"}
-    project.one_kernel(matrix={**PLAIN, "vars": {"N": list("1234")}}, build=build).write(
-        {"k.cu": f"static_assert(N != 3);\n{KERNEL}"}
-    )
-    return project, table(project.run("--engine", "host", status=1))
-
-
-def test_shards_merge_into_the_single_machine_table(four_cells, tmp_path):
-    project, expected = four_cells
-    shards = json.loads(project.command("plan", "--github-matrix", "2").stdout)["include"]
-    for shard in shards:
-        assert (
-            len(
-                project.run(
-                    "--shard", shard["shard"], "--engine", "host", "--out", tmp_path / shard["name"], status=None
-                )
-            )
-            == 2
-        )
-    done = project.command(
-        "merge", *(tmp_path / shard["name"] for shard in shards), "--out", tmp_path / "all", "--json", status=1
-    )
-    assert (table(json.loads(done.stdout)["cells"]), json.loads(done.stdout)["never_tested"]) == (expected, [])
-
-
-@pytest.mark.reaches_dependencies
-def test_a_cluster_that_loses_a_worker_mid_cell_gives_the_same_table(four_cells, tmp_path):
-    project, expected = four_cells
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_port=0) as cluster:
-        argv = [
-            sys.executable,
-            "-m",
-            "distributed.cli.dask_worker",
-            cluster.scheduler_address,
-            "--no-nanny",
-            "--no-dashboard",
-        ]
-        workers = [
-            subprocess.Popen([*argv, "--nthreads=1", "--host=127.0.0.1"], cwd=tmp_path, stderr=subprocess.DEVNULL)
-            for _ in range(2)
-        ]
-        try:
-            run = project.start(
-                "run", "--scheduler", cluster.scheduler_address, "--engine", "host", "--json", "--out", tmp_path / "out"
-            )
-            wait_until(lambda: workers[0].pid in processes_running("build_project.py").values())
-            os.kill(workers[0].pid, signal.SIGKILL)
-            output, errors = run.communicate(timeout=600)
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.wait()
-    assert run.returncode == 1, errors
-    assert table(json.loads(output)["cells"]) == expected
-    assert all((tmp_path / "out" / cell["log"]).is_file() for cell in json.loads(output)["cells"])

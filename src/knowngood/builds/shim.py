@@ -10,7 +10,7 @@ from knowngood.files import passes_a_link, read_message, walk_files, write_messa
 from knowngood.messages import CompilationRecord, ShimSettings
 from knowngood.versions import Arch
 
-_RECORDS = "out/compilations"
+RECORDS = "out/compilations"
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Compilation:
 
 def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: Arch) -> dict[str, str]:
     """Returns the variables that lead a build to them."""
-    (workspace.folder / _RECORDS).mkdir()
+    (workspace.folder / RECORDS).mkdir()
     write_message(workspace.folder / "shim.json", _settings(workspace, sharing, workarounds, arch))
     scripts = {"cuda/bin/nvcc": "nvcc", "shims/cc": "cc", "shims/gcc": "cc", "shims/c++": "cxx", "shims/g++": "cxx"}
     cc, cxx = "shims/gcc", "shims/g++"
@@ -48,22 +48,25 @@ def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workaroun
 def _settings(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: Arch) -> ShimSettings:
     cc, cxx = workspace.compilers()
     compiler, toolkit = workspace.specs["compiler"].identity, workspace.specs["cuda"].identity
+    is_on_host = workspace.engine.name == "host"
     return ShimSettings(
         programs={"nvcc": workspace.seen("cuda", "bin/nvcc"), "cc": cc, "cxx": cxx},
         identities={"nvcc": f"{toolkit} {compiler}", "cc": compiler, "cxx": compiler},
         source=workspace.work("src"),
-        records=workspace.work(_RECORDS),
+        records=workspace.work(RECORDS),
         slots=workspace.add_mount("slots", sharing.slots, writable=False),
         objects=workspace.add_mount("objects", sharing.objects, writable=True) if sharing.objects else None,
-        aliases=workspace.aliases() if workspace.engine.name == "host" else {},
+        aliases=workspace.aliases() if is_on_host else {},
         replace_flags=workarounds.replace_flags,
         narrow_to=str(arch) if workarounds.narrow_gencode else None,
+        work=workspace.work(),
+        layers=None if is_on_host else " ".join(spec.identity for spec in workspace.specs.values()),
     )
 
 
 def read_compilations(built: Path) -> list[Compilation]:
     """The shim writes NAME.json for each, and keeps its objects as NAME.0.o, NAME.1.o and so on."""
-    folder = built / _RECORDS
+    folder = built / RECORDS
     files = [] if passes_a_link(folder) else list(walk_files(folder))
     products: dict[str, list[Path]] = {}
     for path in files:

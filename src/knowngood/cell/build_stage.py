@@ -10,7 +10,9 @@ from knowngood.builds.workspace import Workspace
 from knowngood.causes import Cause
 from knowngood.cell import faults
 from knowngood.cell.build_failure import explain_failed_build, stopped_compilation
+from knowngood.cell.build_progress import FILE_LIST, showing_progress
 from knowngood.cell.build_proofs import prove_build
+from knowngood.cell.build_time import account_for_compiling
 from knowngood.cell.components import observed_versions
 from knowngood.cell.installed import RECORDER
 from knowngood.cell.job import CellJob, Observations
@@ -32,7 +34,9 @@ def build(job: CellJob, workspace: Workspace, seen: Observations) -> None:
     job.folder.mkdir(parents=True)
     log, config = job.fresh_log("build"), job.config.build
     command, variables = prepare_build(job.planned, config, workspace, job.sharing)
-    probed = run_probe(workspace, command, BuildReport(), log, config.timeout, "the build")
+    job.progress.log(log)
+    with showing_progress(job, workspace.folder):
+        probed = run_probe(workspace, command, BuildReport(), log, config.timeout, "the build")
     seen.compilations = shim.read_compilations(workspace.folder)
     seen.add(
         versions=observed_versions(probed.report, seen.compilations, workspace),
@@ -50,7 +54,7 @@ def build(job: CellJob, workspace: Workspace, seen: Observations) -> None:
     shared = sum(compilation.said.shared for compilation in seen.compilations)
     summary = f"{len(seen.compilations)} compilations, {shared} shared with other cells"
     seen.outcomes["build"] = Outcome.of(findings, summary)
-    seen.record = seen.record.but(compile_seconds=sum(c.said.cpu_seconds for c in seen.compilations))
+    account_for_compiling(seen)
     # Kept as evidence, and out of reach of the stages that must see only what was installed.
     workspace.folder.rename(workspace.set_aside)
     seen.compilations = shim.read_compilations(workspace.set_aside)
@@ -96,6 +100,7 @@ def prepare_build(
         cc=cc,
         cxx=cxx,
         has_torch="torch" in planned.layers,
+        file_list=workspace.work(FILE_LIST),
     )
     argv = workspace.probe("build_project.py", probe_job)
     return workspace.command(argv, variables, workspace.work("src", snapshot.subdir)), variables

@@ -1,6 +1,6 @@
 """What a cell is given, and what its stages have seen so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,9 @@ from knowngood.cell.installed import Installed
 from knowngood.cell.verdict import Outcome
 from knowngood.config.schema import Config
 from knowngood.messages import KernelReport
-from knowngood.model import BuildRecord, CellResult, StageName
+from knowngood.model import BuildRecord, CellResult, StageName, Timing
 from knowngood.plan.planner import PlannedCell
+from knowngood.progress import Progress
 
 LOGS: dict[StageName, str] = {
     "build": "build.log",
@@ -27,8 +28,15 @@ class CellJob:
     config: Config
     folder: Path  # for its logs and artifacts
     sharing: Sharing
-    announce: Callable[[str], None]
+    progress: Progress
     keep_samples: Callable[[KernelReport], None]
+    compiled_before: Sequence[str] = ()  # the files of an earlier build of the project
+
+    def announce(self, step: str) -> None:
+        self.progress.update(self.planned.cell.id, step)
+
+    def advance(self, status: str) -> None:
+        self.progress.advance(self.planned.cell.id, status)
 
     def fresh_log(self, stage: StageName) -> Path:
         log = self.folder / LOGS[stage]
@@ -57,6 +65,9 @@ class Observations:
 
     def note(self, *notes: str) -> None:
         self.add(notes=list(dict.fromkeys([*self.cell.notes, *notes])))
+
+    def spent(self, **fields: Any) -> None:
+        self.add(timing=(self.cell.timing or Timing()).but(**fields))
 
     def passed(self, *stages: StageName) -> bool:
         return all(stage in self.outcomes and self.outcomes[stage].status == "passed" for stage in stages)

@@ -1,5 +1,8 @@
 """One cell's life."""
 
+import contextlib
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from knowngood.builds.workspace import Workspace
@@ -17,13 +20,23 @@ def run_cell(job: CellJob, workspace: Workspace, start: BuildRecord) -> BuildRec
     """
     seen = Observations(start, outcomes_before("symbols", start.result))
     if not seen.passed("build"):
-        build_stage.build(job, workspace, seen)
+        with _timed(seen, "build"):
+            build_stage.build(job, workspace, seen)
     if seen.passed("build"):
-        load_stage.resolve_and_import(job, workspace, seen)
+        with _timed(seen, "load"):
+            load_stage.resolve_and_import(job, workspace, seen)
     if seen.passed("symbols", "import"):
-        kernel_stage.run_kernels(job, workspace, seen)
+        with _timed(seen, "kernels"):
+            kernel_stage.run_kernels(job, workspace, seen)
     result = _with_log(judge(seen.cell, seen.outcomes), job.folder)
     return seen.record.but(result=result.rewritten(workspace.without_machine_paths).without(workspace.secrets))
+
+
+@contextlib.contextmanager
+def _timed(seen: Observations, step: str) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    seen.spent(**{step: round(time.monotonic() - started, 1)})
 
 
 def _with_log(cell: CellResult, folder: Path) -> CellResult:

@@ -6,8 +6,7 @@ from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.cli.planning import make_plan
 from knowngood.handoff.bundle import write_bundle
-from knowngood.report.terminal import shortest_path
-from knowngood.report.text import plural
+from knowngood.report.text import plural, shortest_path
 from knowngood.results.store import Store
 
 EXAMPLES = ["knowngood bundle --profile gpu", "python3 bundle.pyz    # on the GPU machine"]

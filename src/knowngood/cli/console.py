@@ -6,12 +6,13 @@ import re
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any, TextIO
 
 from knowngood.model import FORMAT
 from knowngood.progress import Progress
 from knowngood.report.findings import wrapped
-from knowngood.report.text import printable
+from knowngood.report.text import printable, shortest_path
 
 _COLOURS = {
     r"verified|loads": "32",
@@ -19,6 +20,7 @@ _COLOURS = {
     r"error": "33",
     r"fix:": "36",
 }
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 60  # seconds between two lines on one build
 
 
 def _is_terminal(stream: TextIO) -> bool:
@@ -47,6 +49,7 @@ class PlainProgress(Progress):
 
     def __init__(self) -> None:
         self._started: dict[str, float] = {}
+        self._last_line: dict[str, float] = {}
         self._guard = threading.Lock()
 
     def __enter__(self) -> "PlainProgress":
@@ -61,7 +64,18 @@ class PlainProgress(Progress):
 
     def update(self, task: str, status: str) -> None:
         self._started.setdefault(task, time.monotonic())
+        self._last_line[task] = time.monotonic()
         self._write(f"{task}: {status}")
+
+    def advance(self, task: str, status: str) -> None:
+        """Soon at first, and then seldom: a CI log must show life, and stay readable."""
+        now = time.monotonic()
+        pause = min(max(now - self._started.get(task, now), _SHORTEST_PAUSE * 2) / 2, _LONGEST_PAUSE)
+        if now - self._last_line.get(task, 0) >= pause:
+            self.update(task, status)
+
+    def log(self, path: Path) -> None:
+        self._write(f"log: {shortest_path(path)}")
 
     def finish(self, task: str, outcome: str) -> None:
         started = self._started.pop(task, None)
@@ -102,6 +116,9 @@ class LiveProgress(PlainProgress):
 
     def update(self, task: str, status: str) -> None:
         self._started.setdefault(task, time.monotonic())
+        self.detail(task, status)
+
+    def advance(self, task: str, status: str) -> None:
         self.detail(task, status)
 
     def detail(self, task: str, status: str) -> None:

@@ -10,8 +10,8 @@ from knowngood.errors import EXIT_ERROR, EXIT_USAGE
 from knowngood.model import Results, now
 from knowngood.report.findings import wrapped
 from knowngood.report.pages import write_reports
-from knowngood.report.terminal import render_results, shortest_path
-from knowngood.report.text import plural
+from knowngood.report.terminal import render_results
+from knowngood.report.text import plural, shortest_path
 from knowngood.results.history import record_run
 from knowngood.results.store import Store, as_json
 from knowngood.run.expectations import exit_status

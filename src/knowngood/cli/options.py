@@ -22,8 +22,8 @@ def add_only(parser: argparse.ArgumentParser) -> None:
 
 
 def add_subset(parser: argparse.ArgumentParser) -> None:
-    text = "`pairwise` runs only enough cells to hold every feasible pair of values; default: the config's"
-    parser.add_argument("--sample", choices=("all", "pairwise"), help=text)
+    text = "run fewer cells: every feasible pair of values, or only where verdicts change; default: the config's"
+    parser.add_argument("--sample", choices=("all", "pairwise", "boundaries"), help=text)
     parser.add_argument(
         "--shard", type=_shard, metavar="I/N", help="only the I-th of N parts; `merge` joins their results"
     )
@@ -68,6 +68,14 @@ def byte_size(text: str) -> int:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 20GB")
     base, power = 1024 if match[3] else 1000, "KMGT".index(match[2].upper()) + 1
     return int(float(match[1]) * base**power)
+
+
+def seconds(text: str) -> float:
+    units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+    part = r"([0-9]{1,9}(?:\.[0-9]+)?) ?(d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)? ?"
+    if not re.fullmatch(f"(?:{part})+", text.lower()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90m, 2h or 1h30m")
+    return sum(float(number) * units[unit] for number, unit in re.findall(part, text.lower()))
 
 
 def torch_version(text: str) -> TorchVersion:

@@ -7,6 +7,8 @@ from knowngood.cli import options as shared
 from knowngood.cli.planning import make_plan
 from knowngood.plan.cost import cost_of
 from knowngood.report.plan import render_plan
+from knowngood.results.store import Store
+from knowngood.run.forecast import forecast
 
 EXAMPLES = ["knowngood plan", "knowngood plan --profile nightly --update"]
 
@@ -22,7 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     with console.progress_display() as progress:
         plan = make_plan(options, progress)
-    cells, cost = [untested(planned) for planned in plan.cells], cost_of(plan.cells)
+    expected = forecast(plan, Store(shared.results_folder(options)))
+    cells, cost = [untested(planned) for planned in expected.cells], cost_of(expected.cells)
+    left_out = len(plan.cell_ids) - len(cells)
     if options.github_matrix:
         count = max(min(options.github_matrix, sum(not cell.rule for cell in cells)), 1)
         console.show(
@@ -32,11 +36,12 @@ def execute(options: argparse.Namespace) -> int:
         layers = [{"name": spec.name, "installed": spec not in cost.missing} for spec in cost.layers]
         console.show_json(
             cells=cells,
-            left_out=len(plan.unselected),
+            left_out=left_out,
             layers=layers,
             download_bytes=cost.download_bytes,
             disk_bytes=cost.disk_bytes,
+            estimated_seconds=round(expected.seconds),
         )
     else:
-        console.show(render_plan(cells, cost, len(plan.unselected)))
+        console.show(render_plan(cells, cost, left_out, expected, plan.seeks_boundaries))
     return 0

@@ -1,6 +1,7 @@
 """From the shared options to a plan."""
 
 import argparse
+from dataclasses import replace
 
 from knowngood.cli.options import results_folder
 from knowngood.config.load import load_project
@@ -26,8 +27,8 @@ def make_plan(options: argparse.Namespace, progress: Progress) -> Plan:
     planner.lock.save(whole_matrix=not plan.unselected)
     if "sample" not in options:
         return plan
-    if (options.sample or plan.project.config.sample) == "pairwise":
-        plan = subsets.sampled(plan)
+    sample = options.sample or plan.project.config.sample
+    plan = subsets.sampled(plan) if sample == "pairwise" else replace(plan, seeks_boundaries=sample == "boundaries")
     return subsets.sharded(plan, *options.shard) if options.shard else plan
 
 

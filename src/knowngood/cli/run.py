@@ -1,4 +1,5 @@
 import argparse
+import time
 
 from knowngood.cli import console, finishing
 from knowngood.cli import options as shared
@@ -11,6 +12,7 @@ EXAMPLES = [
     "knowngood run",
     "knowngood run --only torch=2.7.1,cuda=12.* --engine host",
     "knowngood run --require verified",
+    "knowngood run --sample boundaries --budget 2h",
 ]
 
 
@@ -26,6 +28,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add(parser)
     parser.add_argument(
         "--jobs", type=shared.positive, metavar="N", help="compilers at once; default: one for each core"
+    )
+    parser.add_argument(
+        "--budget",
+        type=shared.seconds,
+        metavar="DURATION",
+        help="start no cell after this time, such as 90m; `boundaries` spends what is left on its gaps",
     )
     parser.add_argument("--no-cache", action="store_true", help="reuse no result and no object")
     parser.add_argument(
@@ -50,10 +58,10 @@ def execute(options: argparse.Namespace) -> int:
         cache_limit=options.cache_limit,
         scheduler=options.scheduler,
         needs_gpu=options.require == "verified",
+        deadline=None if options.budget is None else time.monotonic() + options.budget,
     )
     with console.progress_display() as progress:
         plan = make_plan(options, progress)
         store = Store(shared.results_folder(options))
-        run_matrix(plan, chosen, store, progress)
-    selected = {planned.cell.id for planned in plan.cells}
-    return finishing.finish(options, store, selected, were_run_here=True)
+        answered = run_matrix(plan, chosen, store, progress)
+    return finishing.finish(options, store, answered, were_run_here=True)

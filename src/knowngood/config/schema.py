@@ -287,7 +287,7 @@ class Config(Section):
         default_factory=lambda: SourceConfig(folder=".")
     )
     matrix: Matrix
-    sample: Literal["all", "pairwise"] = "all"
+    sample: Literal["all", "pairwise", "boundaries"] = "all"
     torch_index: Address = _address_setting("KNOWNGOOD_TORCH_INDEX", PYTORCH_INDEX)
     cutlass_repository: Address = _address_setting("KNOWNGOOD_CUTLASS_REPOSITORY", NVIDIA_CUTLASS)
     cuda_archive: Address = _address_setting("KNOWNGOOD_CUDA_ARCHIVE", NVIDIA_ARCHIVE)

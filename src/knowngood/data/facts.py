@@ -35,6 +35,17 @@ def cuda_releases() -> dict[CudaVersion, CudaFacts]:
     return releases
 
 
+@dataclass(frozen=True)
+class Break:
+    where: dict[str, list[str]]  # a selector
+    hides: bool
+
+
+def breaks() -> list[Break]:
+    rows = _tables()["breaks"].values()
+    return [Break({axis: [text] for axis, text in row["where"].items()}, row.get("hides", False)) for row in rows]
+
+
 def least_driver(cuda_major: int) -> str | None:
     return _tables()["driver"].get(str(cuda_major))
 

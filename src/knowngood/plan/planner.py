@@ -63,6 +63,7 @@ class Plan:
     known_failures: list[ExpectedFailure]
     # Each torch version, with its layer for each Python layer. A sample or a shard keeps them all.
     torches: dict[str, dict[str, LayerSpec]]
+    seeks_boundaries: bool = False  # a run then builds only some of `cells`, as their results lead it
 
     @property
     def cell_ids(self) -> set[str]:

@@ -21,7 +21,7 @@ from knowngood.verdicts import BUILT, GOOD
 _PAGE = Path(__file__).with_name("page")
 _SHOWN = {
     "versions", "stages", "findings", "workarounds", "notes", "known_failure", "checks", "log_excerpt", "stale",
-    "artifacts",
+    "artifacts", "timing",
 }  # fmt: skip
 
 
@@ -43,6 +43,7 @@ def _cell(cell: CellResult, history: Sequence[Entry], options: str) -> dict[str,
         "axes": cell.axes,
         "verdict": cell.verdict,
         "why": cell.rule_detail,
+        "between": cell.between and f"{summary.between_words(cell)}: {' and '.join(cell.between.cells)}",
         "driver": least_driver(cell, None),
     }
     if cell.verdict in GOOD or "arch" in cell.axes:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from knowngood.machine.here import Here
 from knowngood.model import CellResult
 from knowngood.report.findings import wrapped
+from knowngood.report.summary import between_words
 from knowngood.report.text import paragraphs, plural, printable, titled
 from knowngood.results.gpus import cautions
 from knowngood.results.lookup import Answer, Query, differences
 from knowngood.results.routes import how_to_change
 from knowngood.verdicts import GOOD, Verdict
 
-_MOST = 10
+_MOST, _MOST_GAPS = 10, 3
 
 
 def evidence_of(cell: CellResult) -> str:
@@ -52,6 +53,11 @@ def _failing(cells: Sequence[CellResult], query: Query) -> list[str]:
     return blocks[:_MOST]
 
 
+def _gap(cell: CellResult) -> list[str]:
+    neighbours = cell.between.cells if cell.between else []
+    return [f"  {printable(cell.id)} lies {between_words(cell)}:", *(f"    {printable(name)}" for name in neighbours)]
+
+
 def route_to(cell: CellResult, query: Query) -> str:
     steps = how_to_change(cell, query.get("gpu"))
     commands = [f"      {printable(steps[name])}" for name in differences(cell, query) if name in steps]
@@ -70,7 +76,8 @@ def render_answer(answer: Answer, query: Query) -> str:
         cells = plural(len(answer.stale), "cell")
         blocks.append(wrapped(f"not known: {cells} tested on an older source, settings or components; run them again"))
     if answer.never_tested:
-        blocks.append(f"never tested: {plural(answer.never_tested, 'cell')}")
+        gaps = [line for cell in answer.between[:_MOST_GAPS] for line in _gap(cell)]
+        blocks.append("\n".join([f"never tested: {plural(answer.never_tested, 'cell')}", *gaps]))
     if not any(blocks):
         blocks = ["never tested: no cell has this combination"]
     if not answer.matches:

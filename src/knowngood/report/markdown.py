@@ -77,8 +77,7 @@ def _patterns(cells: Sequence[CellResult]) -> str:
 
 def render_section(results: Results) -> str:
     """The short form, for a README."""
-    tested = summary.tested(results.cells)
-    return paragraphs(cell_table(tested), f"{summary.counts(results.all_cells)}.")
+    return paragraphs(cell_table(summary.table_rows(results)), f"{summary.counts(results.all_cells)}.")
 
 
 def render_markdown(results: Results) -> str:
@@ -98,7 +97,7 @@ def render_markdown(results: Results) -> str:
         "`verified`: its kernels gave right results on a GPU. `loads`: it builds and imports, and its "
         "kernels were not run.",
         *_section("What changed", _changes(results)),
-        *_section("Cells", _patterns(tested), cell_table(tested)),
+        *_section("Cells", _patterns(tested), cell_table(summary.table_rows(results))),
         *_section("Unsupported", table(["cells", "rule", "why"], ruled_out)),
         *_section("Failures", *_failures(tested)),
         *_section(

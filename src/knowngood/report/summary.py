@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from knowngood.model import CellResult, Change, Drift, LoadedWith, axis_order
+from knowngood.model import CellResult, Change, Drift, LoadedWith, Results, axis_order
+from knowngood.progress import duration
 from knowngood.report.text import plural
+from knowngood.results.store import table_order
 from knowngood.verdicts import Verdict
 from knowngood.versions import natural_key
 
 NEVER_TESTED, STALE = "never tested", "stale"
+_MOST_ROWS_WITH_GAPS = 60
 
 
 def verdict_of(cell: CellResult) -> str:
@@ -22,7 +25,29 @@ def counts(cells: Sequence[CellResult]) -> str:
     parts = []
     for name in (name for name in (*Verdict, STALE, NEVER_TESTED) if tally[name]):
         parts.append(f"{tally[name]} {name} ({known[name]} known)" if known[name] else f"{tally[name]} {name}")
-    return f"{plural(len(cells), 'cell')}: {', '.join(parts)}"
+    gaps = Counter(map(between_words, in_gaps(cells)))
+    of_untested = f" ({', '.join(f'{count} {words}' for words, count in gaps.items())})" if gaps else ""
+    return f"{plural(len(cells), 'cell')}: {', '.join(parts)}{of_untested}"
+
+
+def in_gaps(cells: Sequence[CellResult]) -> list[CellResult]:
+    return [cell for cell in cells if cell.between and not cell.verdict]
+
+
+def between_words(cell: CellResult) -> str:
+    if not cell.between:
+        return ""
+    return f"between two that fail with {cell.between.cause}" if cell.between.cause else "between two that load"
+
+
+def time_line(cells: Sequence[CellResult]) -> str:
+    """Of the cells that this run built."""
+    timings = [cell.timing for cell in cells if cell.timing and not cell.reused and not cell.stale]
+    slowest = max((pair for timing in timings for pair in timing.slowest.items()), key=lambda p: p[1], default=None)
+    if not slowest:
+        return ""
+    compiling = duration(sum(timing.compiling for timing in timings))
+    return f"compilers took {compiling} of CPU time; the slowest file is {slowest[0]}, with {duration(slowest[1])}"
 
 
 def axes_of(cells: Sequence[CellResult]) -> list[str]:
@@ -31,6 +56,12 @@ def axes_of(cells: Sequence[CellResult]) -> list[str]:
 
 def tested(cells: Sequence[CellResult]) -> list[CellResult]:
     return [cell for cell in cells if cell.verdict not in (None, Verdict.UNSUPPORTED)]
+
+
+def table_rows(results: Results) -> list[CellResult]:
+    """The tested cells, and in a small table also those that lie between them."""
+    rows, gaps = tested(results.cells), in_gaps(results.all_cells)
+    return sorted([*rows, *gaps], key=table_order) if gaps and len(rows) + len(gaps) <= _MOST_ROWS_WITH_GAPS else rows
 
 
 def ruled_out(cells: Sequence[CellResult]) -> list[tuple[int, str, str]]:
@@ -43,7 +74,7 @@ def remark(cell: CellResult) -> str:
     """The few words that stand beside a verdict."""
     if cell.stale:
         return f"was {cell.verdict}, on an older source, settings or components"
-    parts = [_detail(cell)]
+    parts = [_detail(cell), between_words(cell)]
     if cell.workarounds:
         parts.append("with workaround")
     if cell.reused:

@@ -1,13 +1,12 @@
 """Results for a terminal, within 100 columns."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from knowngood.model import CellResult, Results
 from knowngood.report import summary
 from knowngood.report.findings import WIDTH, render_findings, wrapped
-from knowngood.report.text import paragraphs, plural, printable, titled
+from knowngood.report.text import paragraphs, plural, printable, shortest_path, titled
 from knowngood.results.blame import blame_axes
 
 _MOST_SYMBOLS = 8
@@ -74,10 +73,6 @@ def failure_blocks(cells: Sequence[CellResult], folder: Path | None) -> list[str
     return blocks
 
 
-def shortest_path(path: Path) -> str:
-    return min(os.path.relpath(path), str(path), key=len)
-
-
 def _notes(cells: Sequence[CellResult]) -> str:
     noted: dict[str, list[str]] = {}
     for cell in cells:
@@ -117,13 +112,14 @@ def render_results(results: Results, folder: Path) -> str:
     cells, tested = results.cells, summary.tested(results.cells)
     blocks = [
         _changes_block(results),
-        cell_table(tested) if tested else "",
+        cell_table(summary.table_rows(results)) if tested else "",
         ruled_out_block(cells),
         "\n".join(wrapped(str(pattern)) for pattern in blame_axes(tested)) if len(tested) > 1 else "",
         *failure_blocks(tested, folder),
         _cross_block(tested),
         "\n".join(wrapped(line) for drift in results.drift for line in summary.drift_lines(drift)),
         _notes(tested),
+        wrapped(summary.time_line(tested)),
         wrapped(summary.counts(results.all_cells)),
     ]
     return paragraphs(*blocks)

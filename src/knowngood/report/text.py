@@ -1,7 +1,9 @@
 """Keeping other people's text as text."""
 
+import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -38,3 +40,7 @@ def paragraphs(*blocks: str) -> str:
 def titled(title: str, lines: Sequence[str]) -> str:
     """Nothing, where there are no lines."""
     return "\n".join([title, *lines]) if lines else ""
+
+
+def shortest_path(path: Path) -> str:
+    return min(os.path.relpath(path), str(path), key=len)

@@ -23,6 +23,7 @@ class Answer:
     unproved: list[CellResult]  # only loads, where verified is required
     stale: list[CellResult]  # tested on other inputs, so they say nothing
     never_tested: int
+    between: list[CellResult]  # those of the never tested that lie between two which agree
     nearest: list[CellResult]
 
 
@@ -98,5 +99,6 @@ def look_up(cells: Sequence[CellResult], query: Query, require_verified: bool = 
         unproved=[cell for cell in fitting if cell.verdict in GOOD - good],
         stale=stale,
         never_tested=sum(cell.verdict in (None, Verdict.ERROR) for cell in fitting),
+        between=[cell for cell in fitting if cell.between],
         nearest=[] if matches else _nearest([pair for pair in compared if pair[0].verdict in good], query),
     )

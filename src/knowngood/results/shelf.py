@@ -8,6 +8,7 @@ from pathlib import Path
 from knowngood.errors import UsageError
 from knowngood.model import CellResult, Results
 from knowngood.redaction import redact
+from knowngood.results.gaps import with_gaps_described
 from knowngood.results.precedence import Origin, standing
 from knowngood.results.store import RESULTS, parse_results, read_results
 from knowngood.verdicts import BUILT, FAILED
@@ -129,7 +130,7 @@ def standing_cells(files: Sequence[Shelved]) -> list[CellResult]:
     """A cell that several files hold counts once for each matrix, and once for equal inputs."""
     by_matrix: dict[object, CellResult] = {}
     for file in files:
-        for cell in file.results.all_cells:
+        for cell in with_gaps_described(file.results).all_cells:
             key = (_matrix_of(file), cell.id)
             if cell.verdict or key not in by_matrix:
                 by_matrix[key] = standing(by_matrix.get(key), cell, Origin.ELSEWHERE)

@@ -12,6 +12,7 @@ from knowngood.messages import KernelReport
 from knowngood.model import BuildRecord, CellResult, Results, axis_order
 from knowngood.own_files import require_replaceable
 from knowngood.redaction import Secrets
+from knowngood.results.gaps import with_gaps_described
 from knowngood.results.history import read_history
 from knowngood.results.precedence import Origin, have_same_inputs, ran_on_a_gpu, standing
 from knowngood.verdicts import Verdict
@@ -69,7 +70,7 @@ def folder_name(cell: str) -> str:
     return f"{cell[: _LONGEST_NAME - 17]}.{digest_of(cell)[:16]}"
 
 
-def _table_order(cell: CellResult) -> list[object]:
+def table_order(cell: CellResult) -> list[object]:
     return [(axis_order(axis), natural_key(cell.axes[axis])) for axis in sorted(cell.axes, key=axis_order)]
 
 
@@ -105,7 +106,7 @@ class Store:
         """Read, edit and write under a lock, so that two runs can share the folder."""
         with self._lock(RESULTS):
             before = self.read()
-            after = edit(before)
+            after = with_gaps_described(edit(before))
             self._keep_gpu_results(before, after)
             write_atomically(self.path, as_json(after))
         return after
@@ -118,7 +119,7 @@ class Store:
             if merged[cell.id].verdict is Verdict.LOADS:
                 merged[cell.id] = standing(self._gpu_result(merged[cell.id]), merged[cell.id], origin)
         untested = [cell for cell in results.never_tested if cell.id not in merged]
-        return results.but(cells=sorted(merged.values(), key=_table_order), never_tested=untested)
+        return results.but(cells=sorted(merged.values(), key=table_order), never_tested=untested)
 
     def _gpu_result_path(self, cell: CellResult) -> Path:
         return self._cells / ".gpu" / f"{digest_of(cell.id, cell.inputs and cell.inputs.model_dump())[:32]}.json"

@@ -27,8 +27,8 @@ from knowngood.versions import TorchVersion, natural_key
 def try_other_torches(session: Session, store: Store, ledger: Ledger) -> None:
     tasks = []
     for planned in session.plan.cells:
-        cell = ledger.results[planned.cell.id]
-        if versions := _untried_torches(session, cell, planned):
+        cell = ledger.results.get(planned.cell.id)
+        if cell and (versions := _untried_torches(session, cell, planned)):
             tasks.append(functools.partial(_try_torches, session, store, planned, cell, versions))
     in_parallel(session, tasks, session.jobs, ledger.add, ledger.save_if_due)
 

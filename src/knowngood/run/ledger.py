@@ -8,7 +8,7 @@ from typing import Self
 from knowngood import process
 from knowngood.config.load import load_project
 from knowngood.errors import UsageError
-from knowngood.model import CellResult, Results
+from knowngood.model import CellResult, Results, Untested
 from knowngood.plan.planner import Plan
 from knowngood.results.drift import measure_drift
 from knowngood.results.precedence import Origin
@@ -76,10 +76,11 @@ class Ledger:
         plan = self._plan
         require_own_results(stored, plan, self._store.folder)
         in_matrix = plan.cell_ids
+        every_cell = [*plan.unselected, *(planned.cell for planned in plan.cells)]
         return stored.but(
             project=plan.cells[0].snapshot.info.name if plan.cells else stored.project,
             config=plan.project.path.name,
             profile=plan.project.profile,
             cells=[cell for cell in stored.cells if cell.id in in_matrix],
-            never_tested=plan.unselected,
+            never_tested=[Untested(id=cell.id, axes=cell.axes) for cell in every_cell],  # each until it has a result
         )

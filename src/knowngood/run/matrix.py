@@ -8,20 +8,25 @@ from knowngood.progress import Progress
 from knowngood.results.store import Store
 from knowngood.run import cross_load, reuse, schedule
 from knowngood.run.ledger import Ledger
+from knowngood.run.rounds import rounds
 from knowngood.run.schedule import open_worker
 from knowngood.run.session import Options, Session
 from knowngood.run.workers import LocalWorker
 
 
-def run_matrix(plan: Plan, options: Options, store: Store, progress: Progress) -> None:
-    """Reuse what is known, schedule the rest, and store each result as it comes."""
+def run_matrix(plan: Plan, options: Options, store: Store, progress: Progress) -> set[str]:
+    """Reuse what is known, schedule the rest, and store each result as it comes. Gives the cells that have one."""
     store.require_usable()
     with Session(plan, options, progress) as session, open_worker(session, store) as worker:
         known, pending = reuse.sort_out(session, store, worker)
         worker.prepare(pending)
         with Ledger(plan, store, known) as ledger:
-            schedule.run_pending(session, worker, pending, ledger)
+            for cells in rounds(session, pending, ledger, worker.capacity):
+                schedule.run_pending(session, worker, cells, ledger)
             cross_load.try_other_torches(session, store, ledger)
+        if session.is_out_of_time and (left := len(plan.cells) - len(ledger.results)):
+            progress.note(f"the budget is spent with {left} of the cells not built; the next run goes on from here")
+    return set(ledger.results)
 
 
 def run_alone(plan: Plan, options: Options, store: Store, progress: Progress) -> CellResult:

@@ -35,14 +35,21 @@ def run_pending(session: Session, worker: Worker, pending: Sequence[Pending], le
     pending = order.for_sharing(pending) if keeps_every_layer else order.by_layers(pending)
     session.room.line_up([cell.planned.cell.id for cell in pending])
 
-    def finish(result: CellResult) -> None:
-        session.room.leave_line(result.id)
-        ledger.add(result)
-        cause = f" ({result.cause})" if result.cause else ""
-        session.progress.finish(result.id, f"{result.verdict}{cause}")
+    def run(cell: Pending) -> CellResult | None:
+        try:
+            return None if session.is_out_of_time else worker.run(cell)
+        finally:
+            session.room.leave_line(cell.planned.cell.id)
 
-    tasks = [functools.partial(worker.run, cell) for cell in pending]
-    prefetch = functools.partial(_install_layers, session, pending if keeps_every_layer else [])
+    def finish(result: CellResult | None) -> None:
+        if result:
+            ledger.add(result)
+            cause = f" ({result.cause})" if result.cause else ""
+            session.progress.finish(result.id, f"{result.verdict}{cause}")
+
+    tasks = [functools.partial(run, cell) for cell in pending]
+    all_will_run = session.options.deadline is None
+    prefetch = functools.partial(_install_layers, session, pending if keeps_every_layer and all_will_run else [])
     in_parallel(session, tasks, worker.capacity, finish, ledger.save_if_due, beside=prefetch)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -37,6 +38,7 @@ class Options:
     cache_limit: int | None = None
     scheduler: str | None = None
     needs_gpu: bool = False
+    deadline: float | None = None  # by time.monotonic; no cell starts after it
 
 
 class Session:
@@ -62,6 +64,10 @@ class Session:
         self._stack.close()
         if not error_type:
             self.room.tidy()
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return self.options.deadline is not None and time.monotonic() >= self.options.deadline
 
     def stop(self) -> None:
         process.stop_all()

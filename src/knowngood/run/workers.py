@@ -1,6 +1,5 @@
 """Where a cell runs. This machine is one worker, and a cluster another."""
 
-import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from knowngood.cell.job import CellJob
 from knowngood.cell.life import run_cell
 from knowngood.cell.verdict import as_error, untested, without_kernels
 from knowngood.errors import UnavailableError, UsageError
-from knowngood.model import BuildRecord, CellResult, now
+from knowngood.model import BuildRecord, CellResult, Timing, now
 from knowngood.plan.planner import PlannedCell
 from knowngood.redaction import Secrets
 from knowngood.results.store import Store
@@ -48,6 +47,7 @@ class LocalWorker:
 
     def __init__(self, session: Session, store: Store) -> None:
         self._session, self._store = session, store
+        self._last_compiled: list[str] = []
 
     @property
     def capacity(self) -> int:
@@ -85,11 +85,23 @@ class LocalWorker:
 
     def job(self, planned: PlannedCell) -> CellJob:
         session, store, cell = self._session, self._store, planned.cell.id
-        announce = functools.partial(session.progress.update, cell)
-        return CellJob(planned, session.config, store.cell_folder(cell), session.sharing, announce, store.keep_samples)
+        earlier = store.record(cell)
+        return CellJob(
+            planned,
+            session.config,
+            store.cell_folder(cell),
+            session.sharing,
+            session.progress,
+            store.keep_samples,
+            compiled_before=earlier.compiled if earlier else self._last_compiled,
+        )
 
     def _run(self, planned: PlannedCell, start: BuildRecord) -> BuildRecord:
         job = self.job(self._session.frozen(planned))
         job.announce("waiting for layers")
+        started = time.monotonic()
         with self._session.workspace(job.planned) as workspace:
-            return run_cell(job, workspace, start)
+            timing = (start.result.timing or Timing()).but(layers=round(time.monotonic() - started, 1))
+            record = run_cell(job, workspace, start.but(result=start.result.but(timing=timing)))
+        self._last_compiled = record.compiled
+        return record

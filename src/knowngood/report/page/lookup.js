@@ -82,6 +82,7 @@ function lookUp(data, query) {
     failing: fitting.filter((cell) => !isGood(cell) && !isUnknown(cell)),
     stale: every.filter(({ cell, changed }) => cell.stale && !changed.length).length,
     neverTested: fitting.filter(isUnknown).length,
+    between: fitting.filter((cell) => cell.between),
     nearest: nearest.slice(0, data.nearest),
   };
 }

@@ -5,12 +5,12 @@ const byId = new Map(data.cells.map((cell) => [cell.id, cell]));
 const TITLES = { cuda: "CUDA", cutlass: "CUTLASS", python: "Python", gpu: "GPU", driver: "Driver", compiler: "Compiler", arch: "Architecture" };
 const KINDS = {
   verified: ["★", "verified"], loads: ["✓", "loads"], failed: ["✕", "fails"], error: ["!", "error"],
-  unsupported: ["–", "unsupported"], stale: ["?", "stale"], never: ["·", "never tested"],
+  unsupported: ["–", "unsupported"], stale: ["?", "stale"], between: ["…", "never tested, between two that agree"], never: ["·", "never tested"],
 };
 const MOST_LISTED = 4, MOST_IN_DIALOG = 300, NO_VALUE = "none";
 const title = (axis) => (Object.hasOwn(TITLES, axis) ? TITLES[axis] : axis);
 function kindOf(cell) {
-  if (!cell.verdict) return "never";
+  if (!cell.verdict) return cell.between ? "between" : "never";
   if (cell.stale) return "stale";
   return Object.hasOwn(KINDS, cell.verdict) ? cell.verdict : "failed";
 }
@@ -37,7 +37,7 @@ const mark = (kind, text = KINDS[kind][1]) => make("span", { class: `mark ${kind
 const verdictMark = (cell) => mark(kindOf(cell), cell.stale ? `stale, was ${cell.verdict}` : cell.verdict ?? undefined);
 const cellLink = (cell) => make("a", { href: `#cell=${encodeURIComponent(cell.id)}`, "data-cell": cell.id }, cell.id);
 const quiet = (text) => text && make("div", { class: "quiet" }, text);
-const reasonOf = (cell) => cell.why ?? cell.findings?.[0].message;
+const reasonOf = (cell) => cell.why ?? cell.between ?? cell.findings?.[0].message;
 const pairs = (entries) => make("dl", {}, entries.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
 
 function select(name, label, options, chosen, onChange) {
@@ -83,7 +83,7 @@ function headlineFor(matches, failed, failedOrRuledOut, unknown) {
 function drawAnswer() {
   const query = Object.fromEntries([...ASKED, "gpu", "driver"].filter((name) => state.get(name)).map((name) => [name, state.get(name)]));
   if (!Object.keys(query).length) return $("answer").replaceChildren(quiet("Give what you have: a version, a part of one such as 2.7, or a range such as >=12.4."));
-  const { matches, failing, stale, neverTested, nearest } = lookUp(data, query);
+  const { matches, failing, stale, neverTested, between, nearest } = lookUp(data, query);
   const failed = failing.filter((cell) => cell.findings), unknown = stale + neverTested;
   const reasons = failed.length || matches.length || unknown ? failed : failing;
   const headline = headlineFor(matches, failed.length, failing.length, unknown);
@@ -97,6 +97,7 @@ function drawAnswer() {
     cellList("failing", reasons, (cell) => quiet(`because ${reasonOf(cell)}`), 2),
     stale > 0 && quiet(`${plural(stale, "such cell")} tested only on an older source, settings or components.`),
     neverTested > 0 && quiet(`${plural(neverTested, "such cell")} never tested.`),
+    cellList("between", between, (cell) => quiet(cell.between), 2),
     nearest.length > 0 && make("h3", {}, "Nearest known good, and how to get there"),
     cellList("nearest", [...steps.keys()], (cell) => [make("pre", {}, steps.get(cell)), ...cautions(cell)]),
   ));
@@ -173,14 +174,17 @@ function describeCell(cell) {
     make("div", {}, make("strong", {}, finding.cause), `: ${finding.message}`), make("pre", {}, finding.evidence), make("p", {}, `Fix: ${finding.fix}`)]);
   const past = (cell.history ?? []).slice(-20).reverse().map((entry) => [entry.run.slice(0, 16).replace("T", " "), [entry.verdict, entry.cause, entry.commit?.slice(0, 7)].filter(Boolean).join(" · ")]);
   const code = (cell.artifacts ?? []).filter((artifact) => artifact.archs).map((artifact) => [artifact.archs.join(" "), artifact.path]);
+  const { slowest = {}, ...steps } = cell.timing ?? {};
+  const times = [...Object.entries(steps), ...Object.entries(slowest)].map(([name, seconds]) => [name, `${seconds} s`]);
   return [
-    make("p", {}, verdictMark(cell), " ", cell.why ?? cell.evidence, cell.stale && " (on an older source, settings or components)", cell.known_failure && ` · known: ${cell.known_failure}`),
+    make("p", {}, verdictMark(cell), " ", cell.why ?? cell.between ?? cell.evidence, cell.stale && " (on an older source, settings or components)", cell.known_failure && ` · known: ${cell.known_failure}`),
     ...part("Before this error", cell.known && make("p", {}, verdictMark(cell.known), " ", cell.known.evidence)),
     ...part("Findings", findings),
     ...part("Stages", stages.length > 0 && pairs([...stages, ...checks])),
     ...part("Notes", (cell.notes ?? []).map(quiet)),
     ...part("Log", cell.log_excerpt && make("pre", {}, cell.log_excerpt)),
     ...part("Exact versions", cell.versions && pairs([...Object.entries(cell.versions), ...code])),
+    ...part("Time", times.length > 0 && pairs(times)),
     ...part("History", past.length > 0 && pairs(past)),
     ...part("Reproduce it", cell.command && make("pre", {}, cell.command)),
   ];
