@@ -16,4 +16,4 @@ def build(session: nox.Session, cell: dict) -> None:
     session.env.update(cell["env"])
     session.install(*cell["requirements"])
     session.install("--no-build-isolation", "--no-deps", str(source))
-    session.run("python", "-c", "import int8_gemm")
+    session.run("python", "-c", f"import {cell['module']}")

@@ -1,23 +1,20 @@
 """A whole matrix against a parametrized nox session, with warm downloads, on every core."""
 
-import json
 import os
 import shutil
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from baseline import CORES, Baseline
 from measure import KNOWNGOOD, example_project, install_layers, measure
 
-from knowngood.fetch import uv
 from knowngood.files import cache_root, walk_files
 from knowngood.layers import cache
 from knowngood.plan.planner import Plan
 from knowngood.results.store import read_results
 
-CORES = len(os.sched_getaffinity(0))
 SHAPES = {
     "wide in compilers": {
         "cuda": "12.8",
@@ -34,49 +31,16 @@ SHAPES = {
 }
 
 
-def baseline_cells(plan: Plan) -> list[dict]:
-    return [
-        {
-            "python": str(layers["python"] / "bin/python3"),
-            "requirements": sorted(
-                {f"{package.name}=={package.version}" for package in planned.layers["torch"].packages}
-            ),
-            "env": {
-                "CUDA_HOME": str(layers["cuda"]),
-                "CC": str(layers["compiler"] / "tools/gcc"),
-                "CXX": str(layers["compiler"] / "tools/g++"),
-                "CUTLASS_DIR": str(layers["cutlass"]),
-                "TORCH_CUDA_ARCH_LIST": str(planned.arch),
-                "MAX_JOBS": str(CORES),
-                # The newest C++ runtime, as a user of that compiler would have.
-                "LD_PRELOAD": str(layers["compiler"] / "lib/libstdc++.so.6"),
-            },
-            "tools": str(layers["base"] / "bin"),
-        }
-        for planned, layers in zip(plan.cells, install_layers(plan), strict=True)
-    ]
-
-
-def run_baseline(folder: Path, cells: list[dict]) -> tuple[float, float]:
+def run_baseline(baseline: Baseline) -> tuple[float, float]:
     """Its wall time, and the CPU time of one cell's setup.py, link and import alone."""
-    (folder / "cells.json").write_text(json.dumps(cells))
-    shutil.copy(Path(__file__).with_name("baseline_noxfile.py"), folder / "noxfile.py")
-    env = os.environ | {
-        "UV_CACHE_DIR": str(uv.cache_folder()),
-        "UV_PYTHON_DOWNLOADS": "never",
-        "PATH": f"{os.environ['PATH']}:{cells[0]['tools']}",
-    }
+    baseline.write()
     started = time.perf_counter()
     with ThreadPoolExecutor(CORES) as sessions:  # one session alone would leave a core idle behind the binding
-        list(
-            sessions.map(
-                lambda n: measure(sys.executable, "-m", "nox", "-s", f"build({n})", cwd=folder, env=env),
-                range(len(cells)),
-            )
-        )
+        if not all(sessions.map(baseline.works, range(len(baseline.cells)))):
+            raise SystemExit("a cell of the baseline failed")
     seconds = time.perf_counter() - started
-    (session,) = folder.glob(".nox/build*-0")
-    python, source, env = session / "bin/python", session / "tmp/source", env | cells[0]["env"]
+    session, env = baseline.environment(0), baseline.env | baseline.cells[0]["env"]
+    python, source = session / "bin/python", session / "tmp/source"
     for linked in source.glob("build/lib.*"):
         shutil.rmtree(linked)
     rebuild = measure(
@@ -95,7 +59,8 @@ def disk_ratio(plan: Plan) -> float:
 
 def compare(name: str, folder: Path) -> None:
     plan = example_project(folder, SHAPES[name])
-    cells = baseline_cells(plan)
+    plain_nox, cells = Baseline(folder, plan, "int8_gemm"), plan.cells
+    install_layers(plan)
     for planned in plan.cells:  # the baseline makes its environments inside the timing, so we do too
         cache.remove_layer(planned.layers["torch"].name)
     first = measure(*KNOWNGOOD, "run", "--engine", "docker", cwd=folder).seconds
@@ -111,7 +76,7 @@ def compare(name: str, folder: Path) -> None:
     )
 
     # The baseline does the same work in all three cases, so it is run once.
-    baseline, per_cell = run_baseline(folder, cells)
+    baseline, per_cell = run_baseline(plain_nox)
     floor = (compiling + per_cell * len(cells)) / CORES
     print(
         f"{name}: {len(cells)} cells on {CORES} cores; baseline {baseline:.0f} s; floor {floor:.0f} s "

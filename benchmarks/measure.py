@@ -49,8 +49,12 @@ def best_of(count: int, *argv: object, **options) -> Cost:
 
 def example_project(folder: Path, matrix: dict[str, object]) -> Plan:
     shutil.copytree(ROOT / "examples/int8_gemm", folder / "source")
+    return planned_project(folder, {"source": "source", "matrix": matrix})
+
+
+def planned_project(folder: Path, config: dict[str, object]) -> Plan:
     shutil.copy(ROOT / "matrix.lock", folder)
-    config = {"source": "source", "torch_index": "none", "cutlass_repository": "none", "matrix": matrix}
+    config = {"torch_index": "none", "cutlass_repository": "none", **config}
     (folder / "matrix.yaml").write_text(yaml.safe_dump(config))
     planner = Planner(load_project(folder / "matrix.yaml"), Asking.IF_UNLOCKED, [], Progress())
     plan = planner.plan(*planner.select([]))

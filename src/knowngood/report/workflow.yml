@@ -58,12 +58,13 @@ jobs:
           key: knowngood-${{ matrix.name }}-${{ github.run_id }}
           restore-keys: knowngood-${{ matrix.name }}-
       - run: pipx install "$KNOWNGOOD"
-      # Red cells and errors are results; the report job judges them. A hosted runner has 14 GB of disk.
+      # Red cells and errors are results; the report job judges them. A hosted runner has 14 GB of disk and 6 hours.
       - env:
           SHARD: ${{ matrix.shard }}
         run: |
           rm -f reports/nightly/results.json
-          knowngood run --profile nightly --shard "$SHARD" --cache-limit 10GB || test -e reports/nightly/results.json
+          knowngood run --profile nightly --shard "$SHARD" --cache-limit 10GB --budget 4h ||
+            test -e reports/nightly/results.json
       - uses: actions/upload-artifact@v4
         with:
           name: shard-${{ matrix.name }}
