@@ -1,7 +1,8 @@
-"""Two published extensions against a parametrized nox session."""
+"""Two published extensions against a parametrized nox session. Arguments name the ones to measure."""
 
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -94,7 +95,8 @@ def torch_scatter(folder: Path) -> None:
 
 if __name__ == "__main__":
     cache_root().mkdir(parents=True, exist_ok=True)
-    for compare in (torchsort, torch_scatter):
+    comparisons = {"torchsort": torchsort, "torch-scatter": torch_scatter}
+    for name in sys.argv[1:] or comparisons:
         # On the cache's disk, so that the baseline's environments are hard links too.
         with tempfile.TemporaryDirectory(dir=cache_root().parent) as scratch:
-            compare(Path(scratch))
+            comparisons[name](Path(scratch))

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import threading
 
 import pytest
@@ -19,6 +20,7 @@ settings.load_profile("seeded")
 # Tests reach the package registries and servers on loopback, and nothing else.
 for setting in ("TORCH_INDEX", "CUTLASS_REPOSITORY", "CUDA_IMAGES", "CUDA_ARCHIVE"):
     os.environ[f"KNOWNGOOD_{setting}"] = "none"
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, every command that we start would ignore it too
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # else each of hundreds of commands compiles the package again
 for role in ("AUTHOR", "COMMITTER"):
     os.environ.update({f"GIT_{role}_NAME": "tests", f"GIT_{role}_EMAIL": "tests@example.invalid"})
