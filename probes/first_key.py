@@ -20,7 +20,7 @@ from messages import SeenCompilation
 # These come and go during a build, so they are not listed, and a compilation that may look for one has no first key.
 _PRODUCT = re.compile(r"\.(o|d|a|so|partial|ninja_\w+)$")
 _UNLISTED_FOLDERS = ("out", "tmp")
-_SCRATCH = re.compile(r"(?<![\w.])(/tmp|/dev|/proc|/work/(out|tmp))\b")
+_SCRATCH = re.compile(r"(?<![\w.])(/tmp|/dev|/proc|(/work|\.\.)/(out|tmp))\b")
 _OPTIONS_IN_A_FILE = re.compile(r"@|optf|options-file")
 _TELLS_THE_TIME = re.compile(rb"__(DATE|TIME|TIMESTAMP)__")
 _ASKS_FOR_A_FILE = re.compile(rb'__has_include(?:_next)?\s*\(\s*(?:[<"](\w[\w./+-]*)[>"])?')
@@ -33,8 +33,9 @@ class FirstKey:
         variables = sorted(f"{name}={value}" for name, value in os.environ.items() if name not in _CHANGES_NO_OBJECT)
         words = [os.getcwd(), *command, *variables]
         flags = [*command, *(variable for variable in variables if variable.startswith("NVCC_"))]
-        self._is_possible = not any(map(_SCRATCH.search, words)) and not any(map(_OPTIONS_IN_A_FILE.search, flags))
         self._names = sorted(self._names_in(work))
+        leads_to_scratch = any(map(_SCRATCH.search, [*words, *self._names]))
+        self._is_possible = not leads_to_scratch and not any(map(_OPTIONS_IN_A_FILE.search, flags))
         digest = hashlib.sha256(json.dumps([layers, words, self._names]).encode())
         self._path = os.path.join(objects, digest.hexdigest() + ".seen")
 

@@ -79,6 +79,16 @@ def test_a_requirement_takes_the_release_that_fits_the_cells_torch(fresh, index,
     assert locked_packages(fresh, "pip")["vision"]["version"] == "2.6.0"
 
 
+def test_a_requirement_can_come_from_an_address_or_a_folder(fresh, index, server, tmp_path):
+    by_address, in_folder = servers.wheel("by_address", "1.0"), servers.wheel("in_folder", "1.0")
+    server.serve_project("/simple", "by-address", dict([by_address]))
+    (tmp_path / in_folder[0]).write_bytes(in_folder[1])
+    requires = [f"by-address @ {server.url}/files/{by_address[0]}", "in-folder"]
+    fresh.configure(matrix={**PLAIN, "torch": "2.7.1"}).write({"pyproject.toml": f"build-system.requires = {requires}"})
+    fresh.plan(env=index | {"UV_FIND_LINKS": str(tmp_path)})
+    assert list(locked_packages(fresh, "pip")) == ["by-address", "in-folder"]
+
+
 def test_planning_downloads_no_wheel_though_some_have_no_hash(fresh, index, server):
     wheels = [
         importable_torch("2.7.1+cu128", "12.8", requires=["pytorch-triton==3.3.1+git1", "numpy"]),

@@ -24,7 +24,8 @@ from knowngood.redaction import redact
 
 # Settings that would swap the torch that a cell names, or the place it is installed to.
 _IGNORED_VARIABLES = ("UV_TORCH_BACKEND", "UV_OVERRIDE", "UV_CONSTRAINT", "UV_PYTHON", "UV_LINK_MODE", "UV_NO_CACHE")
-_RESOLVED = re.compile(r"^(\S+)==(\S+)\n\s+# from (\S+)", re.MULTILINE)
+_BY_VERSION = re.compile(r"^(\S+)==(\S+)(?:\n\s+# from (\S+))?", re.MULTILINE)
+_BY_ADDRESS = re.compile(r"^\S+ @ (?!file:)\S+", re.MULTILINE)  # a placeholder is no part of the answer
 
 
 class ConflictError(UnavailableError):
@@ -48,7 +49,8 @@ class Uv:
         self, requirements: Sequence[str], python: str, pins: Sequence[str] = (), without: Sequence[str] = ()
     ) -> list[Package]:
         """The wheels that meet these requirements under a Python version, keeping to `pins`."""
-        what = f"{', '.join(requirements[:4])} could not be resolved"
+        named = [requirement.partition(" @ ")[0] for requirement in requirements[:4]]
+        what = f"{', '.join(named)} could not be resolved"
         compile_for = ["compile", "in.txt", "--python", sys.executable, "--python-version", python]
         arguments = [
             "--constraints",
@@ -59,12 +61,14 @@ class Uv:
             "--no-annotate",
         ]
         inputs = {"in.txt": requirements, "pins.txt": pins, "without.txt": without}
-        chosen = _RESOLVED.findall(self._run(what, [*compile_for, *arguments], inputs))
+        resolved = self._run(what, [*compile_for, *arguments], inputs)
+        chosen = _BY_VERSION.findall(resolved)
 
         # For a lock file, uv would download each wheel that is listed without a hash. So it is not asked about those.
         with ThreadPoolExecutor(8) as pool:
             unhashed = list(pool.map(lambda choice: self._unhashed_wheels(python, *choice), chosen))
         hashed = [f"{name}==={version}" for (name, version, _), own in zip(chosen, unhashed, strict=True) if not own]
+        hashed += _BY_ADDRESS.findall(resolved)
         document = self._run(what, [*compile_for, "--no-deps", "--format", "pylock.toml"], {"in.txt": hashed})
         wheels = [*map(_wheels_of, tomllib.loads(document).get("packages", [])), *unhashed]
         return sorted((wheel for group in wheels for wheel in group), key=lambda wheel: wheel.name)
@@ -148,7 +152,7 @@ def _place_of(address: str) -> tuple[str, str]:
 def _wheels_of(package: dict[str, Any]) -> list[Package]:
     """Every wheel that fits, since uv chooses among them when it installs."""
     wheels = []
-    for wheel in package["wheels"]:
+    for wheel in package.get("wheels") or [package["archive"]]:
         filename = unquote(urlsplit(wheel.get("url") or wheel["path"]).path.rpartition("/")[2])
         name, version, sha256 = package["name"], package["version"], wheel.get("hashes", {}).get("sha256", "")
         wheels.append(Package(name=name, version=version, file=filename, sha256=sha256, size=wheel.get("size")))
