@@ -35,6 +35,13 @@ def lookup(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def atlas(session: nox.Session) -> None:
+    """Refresh a night's part of atlas/, and render its site; options of `knowngood atlas` after -- replace ours."""
+    install(session)
+    session.run("knowngood", "atlas", *(session.posargs or ["--update", "--budget", "5h", "--cache-limit", "40GB"]))
+
+
+@nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Measure the ratios in docs/performance.md; `-- NAME` runs one script of benchmarks/."""
     install(session)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import shutil
@@ -9,10 +10,12 @@ import signal
 import subprocess
 import sys
 import traceback
-from typing import Any
+from typing import Any, Sequence
 
+import keep_going
+from backend import config_settings, load_backend
 from jobs import exit_at_once, import_torch, read_job, write_message, write_report
-from messages import BuildJob, BuildReport, JitSettings, SourceFiles, WheelSettings
+from messages import BuildJob, BuildReport, JitSettings, SourceFiles
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 
@@ -30,34 +33,9 @@ def list_setuptools_sources(file_list: str) -> None:
     build_ext.run = list_then_run
 
 
-def build_wheel(wheel: WheelSettings, products: str) -> None:
-    """The PEP 517 hook itself: a front end would import torch once more, or isolate the build."""
-    sys.path[:0] = [os.path.abspath(path) for path in wheel.backend_path]
-    module, _, attribute = wheel.backend.partition(":")
-    backend: Any = importlib.import_module(module)
-    for part in filter(None, attribute.split(".")):
-        backend = getattr(backend, part)
-    backend.build_wheel(products)
-
-
-def build_jit(jit: JitSettings, products: str) -> None:
-    from unittest import mock
-
+def _run_load(jit: JitSettings) -> None:
     from torch.utils import cpp_extension
 
-    import_library = cpp_extension._import_module_from_library
-
-    def keep_then_import(name: str, folder: str, *arguments: Any) -> Any:
-        shutil.copy(os.path.join(folder, name + ".so"), products)
-        if not jit.run:
-            return None
-        try:
-            return import_library(name, folder, *arguments)
-        except (ImportError, OSError):  # the later stages report it, and the project's other load() calls still run
-            return mock.MagicMock()
-
-    cpp_extension._import_module_from_library = keep_then_import
-    sys.path.insert(0, os.getcwd())
     if jit.run:
         exec(compile(jit.run, "<build.jit.run>", "exec"), {"__name__": "__main__"})
         return
@@ -72,14 +50,38 @@ def build_jit(jit: JitSettings, products: str) -> None:
     )
 
 
+def build_jit(loads: Sequence[JitSettings], products: str) -> None:
+    from unittest import mock
+
+    from torch.utils import cpp_extension
+
+    import_library = cpp_extension._import_module_from_library
+    only_built = {jit.name for jit in loads if jit.sources}
+
+    def keep_then_import(name: str, folder: str, *arguments: Any) -> Any:
+        shutil.copy(os.path.join(folder, name + ".so"), products)
+        if name in only_built:
+            return None
+        try:
+            return import_library(name, folder, *arguments)
+        except (ImportError, OSError):  # the later stages report it, and the project's other load() calls still run
+            return mock.MagicMock()
+
+    cpp_extension._import_module_from_library = keep_then_import
+    sys.path[:0] = [os.getcwd(), os.path.abspath("src")]
+    keep_going.every_one(functools.partial(_run_load, jit) for jit in loads)
+
+
 def _build(job: BuildJob) -> None:
     recipe = job.recipe
+    keep_going.in_ninja(job.shims)
     if recipe.wheel:
         if recipe.wheel.backend.startswith("setuptools."):
             list_setuptools_sources(job.file_list)
-        build_wheel(recipe.wheel, job.products)
+            keep_going.in_setuptools()
+        load_backend(recipe.wheel).build_wheel(job.products, config_settings(recipe.wheel))
     elif recipe.jit:
-        write_message(job.file_list, SourceFiles(recipe.jit.sources or []))
+        write_message(job.file_list, SourceFiles([name for jit in recipe.jit for name in jit.sources or []]))
         build_jit(recipe.jit, job.products)
     else:
         raise SystemExit(subprocess.call(["bash", "-ec", str(recipe.command)]))

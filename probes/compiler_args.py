@@ -16,6 +16,7 @@ _TAKES_VALUE = frozenset({
     "-Xcompiler", "-Xlinker", "-Xptxas", "-Xcudafe", "-Xfatbin", "-Xclang", "-Xassembler", "-Xpreprocessor",
 })  # fmt: skip
 _ARCH_FLAGS = ("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code")
+_DEVICE_FILE_SWITCHES = ("-ptx", "--ptx", "-cubin", "--cubin", "-fatbin", "--fatbin")
 _DEPENDENCY_SWITCHES = ("-MD", "-MMD", "-MP", "--generate-dependencies-with-compile")
 _DEPENDENCY_OPTIONS = ("-MF", "-MT", "-MQ", "--dependency-output")
 
@@ -45,12 +46,12 @@ def split_off(arguments: list[str], *options: str) -> tuple[list[str], list[str]
 
 def outputs_of(arguments: list[str]) -> list[str]:
     named = split_off(arguments, "-o", "--output-file")[1]
-    if named or not compiles_only(arguments):
+    device_file = next((word.lstrip("-") for word in arguments if word in _DEVICE_FILE_SWITCHES), None)
+    if named or not (device_file or compiles_only(arguments)):
         return named[-1:] or ["a.out"]
     folder = "".join(split_off(arguments, "-odir", "--output-directory")[1][-1:])
-    return [
-        os.path.join(folder, os.path.splitext(os.path.basename(source))[0] + ".o") for source in sources_in(arguments)
-    ]
+    stems = (os.path.splitext(os.path.basename(source))[0] for source in sources_in(arguments))
+    return [os.path.join(folder, f"{stem}.{device_file or 'o'}") for stem in stems]
 
 
 def compiles_only(arguments: list[str]) -> bool:

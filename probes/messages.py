@@ -35,6 +35,7 @@ class Interpreter(NamedTuple):
 class WheelSettings(NamedTuple):
     backend: str
     backend_path: Sequence[str]
+    args: Sequence[str] = ()
 
 
 class JitSettings(NamedTuple):
@@ -51,8 +52,15 @@ class Recipe(NamedTuple):
     """One of the three is set."""
 
     wheel: Optional[WheelSettings] = None
-    jit: Optional[JitSettings] = None
+    jit: Sequence[JitSettings] = ()
     command: Optional[str] = None
+
+
+class BackendAnswer(NamedTuple):
+    """What a wheel's back end says before it builds."""
+
+    requires: Sequence[str] = ()
+    metadata: str = ""
 
 
 class BuildJob(NamedTuple):
@@ -62,6 +70,7 @@ class BuildJob(NamedTuple):
     nvcc: str
     cc: str
     cxx: str
+    shims: str  # a folder that is first on PATH
     has_torch: bool
     file_list: str  # where to write the build's `SourceFiles`, if they can be known
 

@@ -199,10 +199,20 @@ class Cause(StrEnum):
         "A file that the build names is absent",
         "add the file to the source (for an sdist: to MANIFEST.in), or build from the project's repository",
     )
+    HEADER_MISSING = (
+        "header-missing", _BUILD, "unknown",
+        "A header of another package was not found",
+        "install the package that has it, and put its folder on the include path",
+    )
+    MISSING_INCLUDE = (
+        "missing-include", _BUILD, "source",
+        "The code uses a name without its `#include`, which another header used to bring",
+        "add the `#include`",
+    )
     ARTIFACT_MISSING = (
         "artifact-missing", _BUILD, "source",
         "The build ended well without its product",
-        "see the log",
+        "make the build install its libraries; `knowngood shell CELL` shows what it leaves",
     )
     COMPILE_ERROR = (
         "compile-error", _BUILD, "unknown",
@@ -231,7 +241,7 @@ class Cause(StrEnum):
     IMPORT_ERROR = (
         "import-error", _IMPORT, "unknown",
         "Any other exception or crash on import",
-        "the log has the traceback; `knowngood shell CELL` opens this environment",
+        "mend what the error names; `knowngood shell CELL` opens this environment",
     )
     WRONG_RESULT = (
         "wrong-result", _KERNEL, "unknown",

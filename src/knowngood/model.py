@@ -54,6 +54,7 @@ class Finding(Frozen):
     demangled: str | None = None
     candidates: list[str] = []
     exported_by: list[str] = []
+    former_cause: str | None = None  # the broader one that the first release gave, which `known_failures` may name
 
     @classmethod
     def of(cls, cause: Cause, message: str, evidence: str = "", fix: str = "", blame: Blame | None = None) -> Self:
@@ -71,14 +72,15 @@ _NOT_RUN = Stage(status="not-run")
 
 
 class Artifact(Frozen):
-    """A library or executable that a cell built. `path` is relative to the cell's `artifacts` folder."""
+    """A binary, or a file of PTX or machine code for a GPU. `path` is relative to the cell's `artifacts` folder."""
 
     path: str
     sha256: str
-    kind: Literal["module", "library", "executable"]
+    kind: Literal["module", "library", "executable", "device-code"]
     archs: list[str] = []
     runs_on: list[str] = []
     least_driver: str | None = None
+    calls: list[str] = []  # under `device_code: none`, CUDA's libraries, whose GPUs `runs_on` then gives
 
 
 class Package(Frozen):

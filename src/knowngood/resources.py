@@ -12,3 +12,4 @@ def _folder(name: str) -> Path:
 
 IMAGES = _folder("images")
 PROBES = _folder("probes")
+ATLAS = _folder("atlas")

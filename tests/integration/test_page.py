@@ -4,12 +4,13 @@ import itertools
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
-from support.results import cell, grid, with_a_library_for_sm_80_alone
+from playwright.sync_api import expect, sync_playwright
+from support.results import atlas_entry, cell, grid, with_a_library_for_sm_80_alone
 from support.skipping import skip_unless_ci
 
 from knowngood.config.values import normalize_pattern
 from knowngood.model import Results
+from knowngood.report.atlas import write_site
 from knowngood.report.pages import write_reports
 from knowngood.results.lookup import look_up
 
@@ -121,3 +122,16 @@ def test_text_stays_text(show):
     page.click("#grid button")
     assert hostile in page.inner_text("dialog")
     assert page.locator("img").count() == 0
+
+
+def test_the_atlass_front_page_fits_a_phone_and_leads_to_each_cell(browser, tmp_path):
+    write_site([atlas_entry(), atlas_entry("a-package-with-a-very-long-name")], tmp_path)
+    page = browser.new_page(viewport={"width": 360, "height": 700})
+    page.goto((tmp_path / "index.html").as_uri())
+    assert page.locator("tr").first.locator("th").all_inner_texts() == ["torch", "2.11", "2.10", "2.9", "2.8", "2.7"]
+    assert page.locator("tr").nth(1).locator("td").all_inner_texts() == ["✗", "·", "✓✓", "(✓)", "✓"]
+    assert "demo with torch 2.11: <b>gone</b>" in page.inner_text("main")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.locator("td a.failed").first.click()
+    expect(page.locator("dialog")).to_contain_text("removed-api")
+    page.close()

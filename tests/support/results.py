@@ -3,6 +3,8 @@
 import itertools
 
 from knowngood.model import Artifact, CellResult, Finding, Gpu, Results, Source, cell_id
+from knowngood.results.atlas import Entry
+from knowngood.results.gaps import with_gaps_described
 
 
 def cell(axes, verdict, cause=None, text="it fails", **more):
@@ -49,3 +51,14 @@ def with_a_library_for_sm_80_alone():
     good = cell({"cuda": "12.6"}, "loads")
     old = Artifact(path="old.so", sha256="1", kind="library", archs=["sm_80"])
     return Results(project="demo", cells=[good.but(artifacts=[*good.artifacts, old])])
+
+
+def atlas_entry(package="demo", **installation):
+    """It loads up to torch 2.9, where it is verified, and fails with 2.11."""
+    outcomes = {"2.7.1": ("loads",), "2.9.1": ("verified",), "2.11.0": ("build-failed", "removed-api", "<b>gone</b>")}
+    observed = {"cuda": "12.6.85", "python": "3.12.1", "compiler": "gcc-13.4.0"}
+    cells = [cell({"torch": torch}, *outcome) for torch, outcome in outcomes.items()]
+    cells = [each.but(versions=each.versions | observed, source=Source(name=f"{package} 1.0")) for each in cells]
+    gaps = [{"id": f"torch{torch}", "axes": {"torch": torch}} for torch in ("2.8.0", "2.10.0")]
+    fields = {"package": package, "project": f"{package} 1.0", "installation": installation}
+    return with_gaps_described(Entry(cells=cells, never_tested=gaps, **fields))

@@ -134,6 +134,28 @@ def test_the_right_cause_comes_first(cause, text, torch):
     assert all((first.message, first.evidence, first.fix))
 
 
+@pytest.mark.parametrize(
+    ("text", "cause", "named", "fix"),
+    [
+        ('k.cu(3): error: namespace "cub" has no member "Max"', "removed-api", "CUDA 13.0", "cuda::maximum"),
+        ("a.cpp:3:1: error: no member named 'Sum' in namespace 'cub'", "removed-api", "cub::Sum", "cuda::std::plus"),
+        ('k.cu(3): error: namespace "cub" has no member "Later"', "removed-api", "uses cub::Later,", "port the code"),
+        ("a.cpp:1:10: fatal error: THC/THC.h: No such file or directory", "removed-api", "torch 1.11", "CUDAContext.h"),
+        ("ModuleNotFoundError: No module named 'numpy.distutils'", "removed-api", "Python 3.12", "setuptools"),
+        ("a.h:2:5: error: ‘uint32_t’ does not name a type", "missing-include", "uint32_t", "#include <cstdint>"),
+        ("a.cc:9:2: error: ‘sort’ is not a member of ‘thrust’", "missing-include", "thrust::sort", "<thrust/sort.h>"),
+        ("a.cpp:1:10: fatal error: cblas.h: No such file or directory", "header-missing", "cblas.h", "openblas"),
+        ("/usr/bin/ld: cannot find -laio: No such file or directory", "library-not-linked", "-laio", "libaio"),
+        ('k.cu(3): error: identifier "my_uint32_t" is undefined', "compile-error", "not compile", "no known cause"),
+    ],
+)  # fmt: skip
+def test_an_unknown_name_is_spelled_as_the_source_does_with_what_mends_it(text, cause, named, fix):
+    finding = explain(text)[0]
+    assert finding.cause == cause
+    assert named in finding.message
+    assert fix in finding.fix
+
+
 def test_skew_says_which_torch_it_was_built_for_what_changed_and_the_command():
     done = knowngood("explain", "--torch", "2.4", "--json", stdin=SKEW)
     (finding,) = json.loads(done.stdout)["findings"]

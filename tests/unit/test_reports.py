@@ -197,7 +197,7 @@ def test_the_shipped_schemas_are_current_and_fit_the_repositorys_files(name):
     schema = json.loads((ROOT / f"schemas/{name}.schema.json").read_text())
     assert json.loads(knowngood("schema", name).stdout) == schema
     paths = (
-        [ROOT / "matrix.yaml", *ROOT.glob("examples/published/*.yaml")]
+        [ROOT / "matrix.yaml", *ROOT.glob("atlas/*/matrix.yaml")]
         if name == "matrix"
         else [*ROOT.glob("reports/**/results.json")]
     )
@@ -209,7 +209,8 @@ def test_the_shipped_schemas_are_current_and_fit_the_repositorys_files(name):
 
 
 def test_committed_results_open_and_name_no_folder_of_a_machine():
-    for path in (path for path in ROOT.glob("reports/**/results.json") if "cells" not in path.parts):
+    paths = [*ROOT.glob("reports/**/results.json"), *ROOT.glob("atlas/*/results.json")]
+    for path in (path for path in paths if "cells" not in path.parts):
         assert read_results(path).cells
         # A cell's own folders are under /work, and Python's compiler flags name conda-forge's build folder.
         assert not re.search(r"(?<!/work)/(home|root|tmp)/(?!conda/feedstock_root/)|\.cache", path.read_text())

@@ -8,6 +8,7 @@ import re
 import struct
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 from knowngood.binary.archs import Target
@@ -22,6 +23,9 @@ _PTX, _SASS = 1, 2
 _LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
 _MAX_IMAGE_BYTES = 1 << 30
 _PTX_KERNEL = re.compile(rb"\.entry\s+([\w$]+)")
+_PTX_TARGET = re.compile(rb"^\.version [\d.]+\s+\.target sm_(\d+[af]?)", re.MULTILINE)
+_START_BYTES = 4096
+_EM_CUDA, _ACCELERATED = b"\xbe\0", 0x08
 _ENTRY_POINT = 0x10  # in a cubin symbol's st_other
 
 
@@ -113,6 +117,35 @@ def _scan(elf: Elf, skip: Collection[Target]) -> Iterator[tuple[Target, set[str]
                             yield entry.target, _kernels(stream, entry)
     except (ValueError, IndexError, OverflowError, struct.error) as error:
         raise BinaryError(f"{elf.path.name} has damaged device code: {error}") from None
+
+
+def kernels_in_file(path: Path) -> dict[Target, set[str]]:
+    """Of what nvcc writes for -ptx, -cubin or -fatbin. Any other file has none."""
+    with path.open("rb") as stream:
+        start = stream.read(_START_BYTES)
+        try:
+            if start.startswith(_MAGIC.to_bytes(4, "little")):
+                found: dict[Target, set[str]] = {}
+                for entry in _entries(stream, 0, path.stat().st_size):
+                    found.setdefault(entry.target, set()).update(_kernels(stream, entry))
+                return found
+            if start.startswith(b"\x7fELF") and start[18:20] == _EM_CUDA:
+                image = start + stream.read()
+                return {_cubin_target(image): _cubin_kernels(image)}
+        except (ValueError, IndexError, OverflowError, struct.error) as error:
+            raise BinaryError(f"{path.name} has damaged device code: {error}") from None
+        if target := _PTX_TARGET.search(start):
+            names = _PTX_KERNEL.findall(start + stream.read())
+            return {Target.parse(f"compute_{target[1].decode()}"): {name.decode() for name in names}}
+    return {}
+
+
+def _cubin_target(image: bytes) -> Target:
+    """The header's flags hold the architecture: in their first byte, and from version 8 of the format in the second."""
+    number = image[48] if image[8] < 8 else image[49]
+    named = re.search(rb"-arch sm_%d([af]) " % number, image)  # ptxas notes its own options
+    is_for_one_gpu = image[8] < 8 and image[49] & _ACCELERATED
+    return Target(number, named[1].decode() if named else "a" * bool(is_for_one_gpu), is_ptx=False)
 
 
 def kernel_names(elf: Elf) -> set[str]:

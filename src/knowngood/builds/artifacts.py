@@ -44,7 +44,7 @@ def find_artifacts(folder: Path, kernels: set[str], cuda: CudaVersion) -> list[A
             kind=_kind(elf),
             archs=list(map(str, targets)),
             runs_on=gpus_that_run(targets),
-            least_driver=_least_driver(targets, cuda),
+            least_driver=least_driver(targets, cuda),
         )
         artifacts.setdefault((artifact.sha256, path.parent, path.name.partition(".so")[0]), artifact)
     return list(artifacts.values())
@@ -58,7 +58,7 @@ def _should_be_a_binary(path: Path) -> bool:
         return not _LINKER_SCRIPT.match(stream.read(64))
 
 
-def _least_driver(targets: Sequence[Target], cuda: CudaVersion) -> str | None:
+def least_driver(targets: Sequence[Target], cuda: CudaVersion) -> str | None:
     if not targets:
         return None
     if all(target.is_ptx for target in targets):

@@ -21,14 +21,14 @@ class BuildKind(Protocol):
 
 
 class WheelBuild:
-    def __init__(self, traits: Traits) -> None:
-        self._traits = traits
+    def __init__(self, build: Build, traits: Traits) -> None:
+        self.settings = WheelSettings(traits.backend, traits.backend_path, build.args)
 
     def prepare(self, source: Path) -> Recipe:
         # setuptools would pack what an earlier build left here.
         for stale in [*source.glob("build/lib.*"), *source.glob("build/temp.*")]:
             remove_tree(stale)
-        return Recipe(wheel=WheelSettings(self._traits.backend, self._traits.backend_path))
+        return Recipe(wheel=self.settings)
 
     def install(self, source: Path, products: Path, target: Path) -> list[str]:
         wheels = [path for path in walk_files(products) if path.suffix == ".whl"]
@@ -41,11 +41,11 @@ class WheelBuild:
 
 
 class JitBuild:
-    def __init__(self, jit: Jit) -> None:
-        self._jit = jit
+    def __init__(self, loads: list[Jit]) -> None:
+        self._loads = loads
 
     def prepare(self, source: Path) -> Recipe:
-        return Recipe(jit=JitSettings(**self._jit.model_dump()))
+        return Recipe(jit=[JitSettings(**load.model_dump()) for load in self._loads])
 
     def install(self, source: Path, products: Path, target: Path) -> list[str]:
         libraries = [shutil.copy(path, target) for path in walk_files(products)]
@@ -80,4 +80,4 @@ class CommandBuild:
 def kind_of(build: Build, traits: Traits) -> BuildKind:
     if build.jit:
         return JitBuild(build.jit)
-    return CommandBuild(build) if build.run else WheelBuild(traits)
+    return CommandBuild(build) if build.run else WheelBuild(build, traits)

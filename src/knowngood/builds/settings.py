@@ -40,12 +40,15 @@ def build_variables(workspace: Workspace, snapshot: Snapshot, arch: Arch, jobs: 
         "TORCH_CUDA_ARCH_LIST": str(arch),
         "CUDAARCHS": arch.code if arch.with_ptx else f"{arch.code}-real",
         "KNOWNGOOD_BUILD_ARCH": arch.capability,
+        "KNOWNGOOD_SM": arch.code,
         "CUDA_PATH": workspace.seen("cuda_home"),
         "TORCH_EXTENSIONS_DIR": workspace.work("jit"),
         "TORCH_NO_COMPILER_WRAPPER": "1",
         "MAX_JOBS": str(jobs),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
         "MAKEFLAGS": "-k",  # every link error, not only the first target's
+        "PIP_NO_INDEX": "1",  # a cell has no network, and pip would wait for one
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "COLLECT_NO_DEMANGLE": "1",  # exact symbols; findings demangle them
         **force_switches(snapshot),
     }
@@ -65,6 +68,9 @@ def _include_folders(workspace: Workspace) -> list[str]:
         folders += [workspace.seen("cutlass", "include"), workspace.seen("cutlass", "tools/util/include")]
     if "conda" in workspace.specs:
         folders += [workspace.seen("conda", f"{PLATFORM.cuda_target}/include"), workspace.seen("conda", "include")]
+        # These two install one folder below the paths that code includes.
+        nested = (f"include/{name}" for name in ("eigen3", "opencv4"))
+        folders += [workspace.seen("conda", path) for path in nested if (workspace.paths["conda"] / path).is_dir()]
     return folders
 
 

@@ -1,6 +1,7 @@
 """The folders, tools and variables that a cell sees, under either engine."""
 
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from knowngood.binary.view import View
 from knowngood.engines.protocol import Command, Engine, Mount
-from knowngood.files import read_message, remove_tree, write_message
+from knowngood.files import read_message, remove_tree, write_message, write_script
 from knowngood.layers import base, compiler, system
 from knowngood.layers.provision import python_executable
 from knowngood.layers.spec import LayerSpec, Role
@@ -137,7 +138,15 @@ class Workspace:
         (env / "pyvenv.cfg").write_text(f"home = {real.parent}\ninclude-system-site-packages = false\n")
         shutil.copy(PROBES / "hooks.py", site / "_knowngood_hooks.py")
         lines = [f"import site; site.addsitedir({folder!a})" for folder in self.site_folders()]
-        (site / "layers.pth").write_text("\n".join([*lines, "import _knowngood_hooks\n"]))
+        (site / "layers.pth").write_text("\n".join([*lines, *self._bundled_pip(), "import _knowngood_hooks\n"]))
+        for name in ("pip", "pip3"):
+            write_script(env / "bin" / name, f'#!/bin/sh\nexec {shlex.quote(self.python)} -m pip "$@"\n')
+
+    def _bundled_pip(self) -> list[str]:
+        """Every Python carries one as a wheel, from which it runs as it is."""
+        wheels = self.paths["python"].glob(f"lib/python{self.specs['python'].version}/ensurepip/_bundled/pip-*.whl")
+        seen = (self.seen("python", str(wheel.relative_to(self.paths["python"]))) for wheel in wheels)
+        return [f"import sys; sys.path.append({path!a})" for path in seen]
 
     def variables(self) -> dict[str, str]:
         path = [self.work("env/bin"), self.work("shims"), self.seen("cuda_home", "bin")]

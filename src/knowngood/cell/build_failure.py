@@ -11,7 +11,7 @@ from knowngood.cell import faults
 from knowngood.cell.evidence import gather_evidence
 from knowngood.cell.job import LOGS, CellJob, Observations
 from knowngood.cell.logs import lines_of, log_lines
-from knowngood.diagnose import logs, rules
+from knowngood.diagnose import logs, names, rules
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.statements import statements
 from knowngood.diagnose.text import shorten
@@ -19,7 +19,7 @@ from knowngood.model import Finding
 from knowngood.sources.snapshot import Snapshot
 
 _IN_A_BUILD = Context(built_here=True, is_building=True)
-_MISSING_HEADER = re.compile(r"error: '?([\w./+-]+)(?:: No such file|' file not found)")
+_MISSING_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found|FileNotFoundError: .*: '([\w+-]+)'$")
 _PLACE = re.compile(r"(?:\S+|[^:(]+)(?:\(\d+\)|:\d+)(?=:)")
 _LIBRARY_HEADER = re.compile(rf"{LAYERS}/|{CUDA_HOME}/|/usr/|\S*include/(cutlass|cute)/")
 _ONLY_FOLLOWS = re.compile(r"linker command failed|no input files|(\.o|\.a)'?(: No such file|$)")
@@ -77,17 +77,34 @@ def _unexplained_errors(said: list[str]) -> Iterator[str]:
 
 
 def _missing_header(error: str, snapshot: Snapshot) -> Finding | None:
-    header = _MISSING_HEADER.search(error)
-    if not header or any(name.endswith("/" + os.path.basename(header[1])) for name in snapshot.files):
+    header = names.missing_header(error)
+    if not header:
         return None
-    message = f"the build needs {header[1]}, which the source does not have"
+    in_source = [name for name in snapshot.files if name.endswith("/" + os.path.basename(header))]
+    former_cause = Cause.COMPILE_ERROR if in_source else Cause.SOURCE_MISSING
+    if whole := next((name for name in in_source if name.endswith(f"/{header}")), None):
+        message = f"the build does not find {header}, although the source has it"
+        fix = f"add {whole.removesuffix(f'/{header}')} to the include folders"
+        finding = Finding.of(Cause.HEADER_MISSING, message, shorten(error), fix, blame="source")
+        return finding.but(former_cause=former_cause.value)
+    if of_a_package := names.explain_header(error, is_in_a_cell=True):
+        return of_a_package.but(former_cause=former_cause.value)
+    if in_source:
+        return None
+    message = f"the build needs {header}, which the source does not have"
     fix = "add it to the source (a submodule, or MANIFEST.in), or its package to `build.conda`"
     return Finding.of(Cause.SOURCE_MISSING, message, shorten(error), fix, blame="unknown")
 
 
 def _without_a_compiler_error(last_line: str) -> Finding:
-    if module := re.search(r"No module named '(\w+)", last_line):
+    if known := names.explain_name(last_line):
+        return known.but(former_cause=Cause.COMPILE_ERROR.value)
+    if module := re.search(r"No module named '([\w.]+)", last_line):
         message = f"the build imports {module[1]} without declaring it"
         fix = "add a `torch` axis" if module[1] == "torch" else "add its package to `build.requires`"
         return Finding.of(Cause.COMPILE_ERROR, message, last_line, fix, blame="source")
-    return Finding.of(Cause.COMPILE_ERROR, "the build failed, with no compiler error", last_line, "see the log")
+    if program := _MISSING_PROGRAM.search(last_line):
+        message = f"the build runs {program[program.lastindex or 0]}, which a cell does not have"
+        return Finding.of(Cause.COMPILE_ERROR, message, last_line, "add its conda-forge package to `build.conda`")
+    fix = "mend what this error names; `build.env` and `build.args` pass settings to the build"
+    return Finding.of(Cause.COMPILE_ERROR, "the build stopped by itself, with no compiler error", last_line, fix)

@@ -2,50 +2,36 @@
 
 from collections.abc import Sequence
 
-from knowngood.binary.archs import how_it_runs
 from knowngood.builds.workspace import Workspace
 from knowngood.causes import Cause
 from knowngood.cell.build_failure import explain_failed_build
+from knowngood.cell.device_proofs import DEVICE_CODE_PROOFS, left_cuda_out
 from knowngood.cell.job import CellJob, Observations
 from knowngood.files import walk_files
 from knowngood.messages import CompilationRecord
-from knowngood.model import ONLY_FOR, PINNED, Finding
-from knowngood.versions import Arch
+from knowngood.model import PINNED, Finding
 
 
 def prove_build(job: CellJob, workspace: Workspace, seen: Observations) -> list[Finding]:
     compiled = [compilation.said for compilation in seen.compilations if compilation.said.status == 0]
+    form = job.config.build.device_code
     ran_nvcc = any(compilation.tool == "nvcc" for compilation in compiled)
-    if ran_nvcc and seen.cell.artifacts:
-        proofs = (
-            _prove_device_code(job.planned.arch, seen),
-            _prove_torch(workspace, compiled),
-            _prove_cutlass(workspace, job.planned.cell.axes.get("cutlass"), compiled),
-        )
+    has_compiled = ran_nvcc if form == "linked" else bool(compiled)
+    swallowed_a_failure = len(compiled) < len(seen.compilations)
+    if has_compiled and seen.cell.artifacts:
+        no_device_code = DEVICE_CODE_PROOFS[form](job, seen)
+        if no_device_code and swallowed_a_failure and not ran_nvcc:
+            return explain_failed_build(job, workspace, seen)
+        cutlass = job.planned.cell.axes.get("cutlass")
+        proofs = (no_device_code, _prove_torch(workspace, compiled), _prove_cutlass(workspace, cutlass, compiled))
         return list(filter(None, proofs))
-    if len(compiled) < len(seen.compilations):  # the project swallowed a compiler's failure
+    if swallowed_a_failure:
         return explain_failed_build(job, workspace, seen)
     files = sum(1 for _ in walk_files(job.folder / "artifacts"))
     evidence = f"{len(compiled)} compilations; {len(seen.cell.artifacts)} binaries among {files} installed files"
     if ran_nvcc:
         return [Finding.of(Cause.ARTIFACT_MISSING, "the build installed no library or executable", evidence)]
-    fix = "set the project's own switch for a CUDA build in `build.env`; it built for the CPU, or used a prebuilt file"
-    return [Finding.of(Cause.NO_DEVICE_CODE, "the build ended well, and never ran this cell's nvcc", evidence, fix)]
-
-
-def _prove_device_code(arch: Arch, seen: Observations) -> Finding | None:
-    with_kernels = [artifact for artifact in seen.cell.artifacts if artifact.archs and seen.record.kernels]
-    unfit = [artifact for artifact in with_kernels if not how_it_runs(artifact.archs, arch.capability)]
-    held = [f"{artifact.path} {ONLY_FOR} {', '.join(artifact.archs)}" for artifact in unfit]
-    if len(unfit) < len(with_kernels):
-        seen.note(*held)
-        return None
-    evidence = "\n".join(held) or "nvcc ran, and none of its kernels is in an artifact"
-    fix = (
-        "pass TORCH_CUDA_ARCH_LIST on to nvcc, choose an `arch` that the project builds for, or set "
-        "`build.workarounds.narrow_gencode`"
-    )
-    return Finding.of(Cause.NO_DEVICE_CODE, f"no artifact holds a kernel that sm_{arch.number} can run", evidence, fix)
+    return [left_cuda_out("the build ended well, and never ran this cell's nvcc", evidence, form)]
 
 
 def _prove_torch(workspace: Workspace, compiled: Sequence[CompilationRecord]) -> Finding | None:

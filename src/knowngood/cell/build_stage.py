@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from knowngood.builds import artifacts, settings, shim
+from knowngood.builds import artifacts, device_code, settings, shim
 from knowngood.builds.kinds import kind_of
 from knowngood.builds.workspace import Workspace
 from knowngood.causes import Cause
@@ -23,7 +23,7 @@ from knowngood.engines.protocol import Command
 from knowngood.errors import UsageError
 from knowngood.files import passes_a_link, remove_tree
 from knowngood.messages import BuildJob, BuildReport
-from knowngood.model import Finding
+from knowngood.model import Artifact, Finding
 from knowngood.plan.planner import PlannedCell
 from knowngood.versions import CudaVersion
 
@@ -99,6 +99,7 @@ def prepare_build(
         nvcc=workspace.seen("cuda", "bin/nvcc"),
         cc=cc,
         cxx=cxx,
+        shims=workspace.work("shims"),
         has_torch="torch" in planned.layers,
         file_list=workspace.work(FILE_LIST),
     )
@@ -121,8 +122,7 @@ def _collect(job: CellJob, workspace: Workspace, seen: Observations) -> list[Fin
             raise UsageError("the build replaced one of its folders with a link")
         absent = kind_of(config, job.planned.traits).install(source, out / "products", target)
         shutil.copyfile(out / RECORDER, job.folder / RECORDER)
-        kernels = artifacts.own_kernels(seen.compilations)
-        found = artifacts.find_artifacts(target, kernels, CudaVersion.parse(seen.cell.versions["cuda"]))
+        found, kernels = _what_was_installed(target, config, seen)
     except UsageError as error:
         return [Finding.of(Cause.ARTIFACT_MISSING, "what the build made can't be read", error.message)]
     packages = artifacts.top_level_packages(target, found) if config.kind == "wheel" else []
@@ -131,3 +131,16 @@ def _collect(job: CellJob, workspace: Workspace, seen: Observations) -> list[Fin
     fix = "check `build.run` and `build.artifacts`; a bare `make` may only print its help" if config.run else ""
     message = "the build ended well, and did not make"
     return [Finding.of(Cause.ARTIFACT_MISSING, f"{message} {what}", f"no match for {what}", fix) for what in absent]
+
+
+def _what_was_installed(folder: Path, config: Build, seen: Observations) -> tuple[list[Artifact], set[str]]:
+    """The artifacts, and the names of the project's own kernels."""
+    cuda, kernels = CudaVersion.parse(seen.cell.versions["cuda"]), artifacts.own_kernels(seen.compilations)
+    found = artifacts.find_artifacts(folder, kernels, cuda)
+    if config.device_code == "files":
+        files, their_kernels = device_code.find_device_files(folder, cuda)
+        return [*found, *files], kernels | their_kernels
+    if config.device_code == "none":
+        called = (device_code.called_by_own_code(seen.compilations, folder / artifact.path) for artifact in found)
+        return [device_code.with_library_calls(*each, cuda) for each in zip(found, called, strict=True)], kernels
+    return found, kernels

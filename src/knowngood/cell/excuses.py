@@ -37,8 +37,8 @@ def excuse(load: Load, installed: Installed) -> str | None:
     if error.missing_module:
         if not _is_someone_elses(error, installed):
             return None
-        needed = f"{error.missing_module}, which is not in `build.requires`"
-        return f"`import {load.package}` needs {needed}, so it was not tried"
+        needed = f"{error.missing_module}, which the package does not declare or the index has no wheel of"
+        return f"`import {load.package}` needs {needed}, so it was not tried; `build.requires` can add it"
     if _NO_GPU.search(error.text):
         return f"`import {load.package}` needs a GPU, so it was not tried"
     return None
@@ -54,6 +54,7 @@ def _is_someone_elses(error: Failure, installed: Installed) -> bool:
 
 
 def _declared_requirements(installed: Installed) -> set[str]:
+    """Those of its extras too."""
     names: set[str] = set()
     for path in installed.folder.glob("*.dist-info/METADATA"):
         declared = HeaderParser().parsestr(path.read_text(errors="replace")).get_all("Requires-Dist", [])

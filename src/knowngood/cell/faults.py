@@ -37,7 +37,7 @@ def out_of_memory(what: str) -> Finding:
 
 
 def broken_tools(evidence: str) -> Finding:
-    fix = "see the log; `knowngood cache prune --all` reinstalls them"
+    fix = "`knowngood cache prune --all` reinstalls them"
     return Finding.of(Cause.UNAVAILABLE, "this cell's own tools or torch do not run", evidence, fix)
 
 
@@ -51,4 +51,4 @@ def probe_fault(ending: Exit, what: str, timeout: float, last_line: str) -> Find
     if by_signal := ended_from_outside(what, ending.status - SHELLS_SIGNAL_BASE):
         return by_signal
     message = f"{what} ended with status {ending.status} and no report"
-    return Finding.of(Cause.UNAVAILABLE, message, last_line, "see the log")
+    return Finding.of(Cause.UNAVAILABLE, message, last_line, "run again; `knowngood doctor` checks the machine")

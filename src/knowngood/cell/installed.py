@@ -24,14 +24,14 @@ RECORDER = "launches.so"  # the probes' own library, which lies beside the artif
 @dataclass(frozen=True)
 class Installed:
     folder: Path
-    artifacts: Sequence[Artifact]
+    artifacts: Sequence[Artifact]  # those that can be loaded
     packages: Sequence[str]
     kind: str  # of the build
     snapshot: Snapshot
 
     @classmethod
     def of(cls, record: BuildRecord, cell_folder: Path, planned: PlannedCell, config: Config) -> Self:
-        artifacts = record.result.artifacts
+        artifacts = [artifact for artifact in record.result.artifacts if artifact.kind != "device-code"]
         return cls(cell_folder / "artifacts", artifacts, record.packages, config.build.kind, planned.snapshot)
 
     @property

@@ -24,7 +24,8 @@ def read_kernel_report(cell: CellResult, report: KernelReport) -> tuple[CellResu
     if obstacle := _obstacle(cell, report):
         return cell, Outcome("not-run", obstacle)
     on_gpu = report.gpu is not None and report.device == "cuda"
-    outcomes = [_check_outcome(check, on_gpu) for check in report.checks]
+    has_kernels = any(artifact.archs for artifact in cell.artifacts)
+    outcomes = [_check_outcome(check, on_gpu, has_kernels) for check in report.checks]
     cell = cell.but(checks=list(map(_summary, report.checks, outcomes)))
     if findings := [finding for outcome in outcomes for finding in outcome.findings]:
         return cell, Outcome.of(findings)
@@ -57,7 +58,7 @@ def _obstacle(cell: CellResult, report: KernelReport) -> str | None:
 
 def _unfit_gpu(cell: CellResult, gpu: Device) -> str | None:
     ways = {how_it_runs(artifact.archs, gpu.capability) for artifact in cell.artifacts}
-    if not any(ways):
+    if not any(ways) and not any(gpu.capability in artifact.runs_on for artifact in cell.artifacts):
         return f"the {gpu.name} (sm_{Arch.parse(gpu.capability).number}) can't run this cell's architecture"
     supported, toolkit = CudaVersion.parse(gpu.cuda), CudaVersion.parse(cell.versions["cuda"])
     too_old = f"driver {gpu.driver} (CUDA {gpu.cuda}) is too old for"
@@ -68,12 +69,14 @@ def _unfit_gpu(cell: CellResult, gpu: Device) -> str | None:
     return None
 
 
-def _check_outcome(check: ObservedCheck, on_gpu: bool) -> Outcome:
+def _check_outcome(check: ObservedCheck, on_gpu: bool, has_kernels: bool) -> Outcome:
     """`not-run` for a test that passed and proves nothing."""
     if failures := explain_check(check):
         return Outcome.of(failures)
     if not on_gpu:
         return Outcome("not-run", "the tests ran on the CPU")
+    if not has_kernels:  # a launch of cuBLAS could as well be torch's own
+        return Outcome("not-run", "the tests passed, but with no kernel of its own nothing shows that they used it")
     if check.blind and not check.launched:
         return Outcome("not-run", "the tests passed, but without a working CUPTI no kernel launch could be seen")
     if not check.launched:

@@ -3,7 +3,7 @@
 import functools
 import os
 
-from knowngood.binary.archs import Target, gpus_that_run
+from knowngood.binary.archs import Target
 from knowngood.builds import settings
 from knowngood.builds.workspace import Workspace
 from knowngood.cell.installed import RECORDER
@@ -51,7 +51,7 @@ def kernel_job(record: BuildRecord, config: Config) -> KernelJob:
         is_jit=config.build.kind == "jit",
         kernels=record.kernels,
         env=settings.own_axes(cell.axes),
-        capabilities=gpus_that_run(targets),
+        capabilities=sorted({gpu for artifact in cell.artifacts for gpu in artifact.runs_on}, key=float),
         oldest_ptx=min((target.number for target in targets if target.is_ptx and not target.suffix), default=None),
     )
 

@@ -129,7 +129,7 @@ def _explain_failure(name: str, failure: Failure, context: Context) -> list[Find
         return [Finding.of(Cause.IMPORT_ERROR, message, shorten(failure.text), fix)]
     if failure.signal == signal.SIGALRM:
         message = f"loading {name} took more than {SECONDS_FOR_ONE_LOAD} s"
-        return [Finding.of(Cause.TIMEOUT, message, fix="see the log")]
+        return [Finding.of(Cause.TIMEOUT, message, fix="look for work that it does on import, such as a build")]
     message = f"{name} {'crashes' if failure.signal else 'raises an error'} when it is loaded"
     general = Finding.of(Cause.IMPORT_ERROR, message, shorten(failure.text))
     return logs.explain_lines(failure.text.splitlines(), context) or [general]

@@ -9,6 +9,7 @@ from knowngood.cell import faults
 from knowngood.diagnose.symbols import distinct
 from knowngood.model import STAGES, CellResult, Finding, Stage, StageName, Status
 from knowngood.plan.planner import PlannedCell
+from knowngood.plan.rules import Rule
 from knowngood.platforms import PLATFORM
 from knowngood.verdicts import Verdict
 
@@ -81,10 +82,14 @@ def without_kernels(cell: CellResult) -> CellResult:
 def untested(planned: PlannedCell) -> CellResult:
     """A cell as the plan knows it: ruled out, unavailable, or yet to run."""
     cell = CellResult(id=planned.cell.id, axes=planned.cell.axes, source=planned.snapshot.info, platform=PLATFORM.name)
-    if rule := planned.ruled_out:
-        stages = dict.fromkeys(STAGES, Stage(status="not-run", reason=rule.detail))
-        return cell.but(verdict=Verdict.UNSUPPORTED, rule=rule.name, rule_detail=rule.detail, stages=stages)
+    if planned.ruled_out:
+        return as_unsupported(cell, planned.ruled_out)
     return as_error(cell, planned.unavailable) if planned.unavailable else cell
+
+
+def as_unsupported(cell: CellResult, rule: Rule) -> CellResult:
+    stages = dict.fromkeys(STAGES, Stage(status="not-run", reason=rule.detail))
+    return cell.but(verdict=Verdict.UNSUPPORTED, rule=rule.name, rule_detail=rule.detail, stages=stages)
 
 
 def as_error(cell: CellResult, error: Exception) -> CellResult:

@@ -4,61 +4,93 @@ from pathlib import Path
 from knowngood.cli import console
 from knowngood.errors import UsageError
 from knowngood.files import write_atomically
-from knowngood.model import Source
 from knowngood.own_files import NOXFILE
 from knowngood.report.findings import wrapped
 from knowngood.report.starter import WORKFLOW, starter_config
-from knowngood.sources.folder import list_source
-from knowngood.sources.snapshot import Snapshot
-from knowngood.sources.survey import survey_project
+from knowngood.sources.survey import origin
+from knowngood.sources.survey.project import survey_project
 from knowngood.sources.traits import read_traits
 
-EXAMPLES = ["knowngood init", "knowngood init ../my-extension"]
+EXAMPLES = [
+    "knowngood init",
+    "knowngood init ../my-extension",
+    "knowngood init --pypi torchsort==0.1.10 torchsort",
+    "knowngood init --git https://example.org/kernels.git --ref v2 --subdir extension",
+]
 _KINDS = {"wheel": "its own wheel build", "jit": "torch's load()", "make": "a Makefile", "cmake": "CMake"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: this folder")
+    text = "the project, or with --pypi or --git the place for its config; default: this folder"
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help=text)
+    elsewhere = parser.add_mutually_exclusive_group()
+    elsewhere.add_argument("--pypi", metavar="NAME[==VERSION]", help="start from a release on the package index")
+    elsewhere.add_argument("--git", metavar="URL", help="start from a repository")
+    parser.add_argument("--ref", help="with --git: a commit, tag or branch")
+    parser.add_argument("--subdir", metavar="DIR", help="the extension's folder inside the source")
     parser.add_argument("--workflow", action="store_true", help="also write a nightly GitHub Actions workflow")
 
 
 def execute(options: argparse.Namespace) -> int:
     folder: Path = options.folder
-    config, noxfile = folder / "matrix.yaml", folder / "noxfile.py"
-    if not folder.is_dir():
+    config, is_local = folder / "matrix.yaml", options.pypi is None and options.git is None
+    if not folder.is_dir() and (is_local or folder.exists()):
         raise UsageError(f"{folder} is not a folder")
+    if options.ref and not options.git:
+        raise UsageError("--ref goes with --git")
     if options.workflow:
-        workflow = folder / ".github/workflows/compatibility.yml"
-        if workflow.exists():
-            raise UsageError(f"{workflow} exists already, and was left as it is")
-        write_atomically(workflow, WORKFLOW.read_bytes())
-        console.show(f"wrote {workflow}\n  set the repository's variable KNOWNGOOD to what pip should install")
+        _write_workflow(folder / ".github/workflows/compatibility.yml")
         if config.exists():
             return 0
     if config.exists():
         raise UsageError(f"{config} exists already, and was left as it is", "move it away to start again")
-    snapshot = Snapshot(folder.resolve(), tuple(list_source(folder.resolve())[0]), ".", Source())
-    survey = survey_project(snapshot, read_traits(snapshot))
-    if survey.kind not in _KINDS:
+
+    root, source = _find_source(options)
+    snapshot = origin.snapshot_of(root, options.subdir, is_local)
+    traits = read_traits(snapshot)
+    survey = survey_project(snapshot, traits)
+    if not survey:
         raise UsageError(
-            f"{folder.resolve()} has no setup.py with an extension, no torch load() call, no Makefile and no "
-            "CMakeLists.txt",
-            "name the project's folder, or write `build.run` and `build.artifacts` into a matrix.yaml yourself",
+            f"{next(iter(source.values()), root)} has no setup.py with an extension, no torch load() call, "
+            "no Makefile and no CMakeLists.txt",
+            "name the extension's folder with --subdir, or write `build.run` and `build.artifacts` into a matrix.yaml",
         )
-    write_atomically(config, starter_config(survey))
+    if options.subdir:
+        source = (source or {"folder": "."}) | {"subdir": options.subdir}
+    write_atomically(config, starter_config(survey, traits.needs, source))
     lines = [
         f"This project builds with {_KINDS[survey.kind]}.",
         *(wrapped(f"trap: {trap}") for trap in survey.traps),
         f"wrote {config}",
+        *_offer_sessions(folder / "noxfile.py"),
+        "next: `knowngood plan` shows the cells and the download, and `knowngood run` builds them",
     ]
+    console.show("\n".join(lines))
+    return 0
+
+
+def _find_source(options: argparse.Namespace) -> origin.Origin:
+    if options.pypi is not None:
+        return origin.from_index(options.pypi)
+    if options.git is not None:
+        return origin.from_repository(options.git, options.ref)
+    return options.folder.resolve(), {}
+
+
+def _write_workflow(path: Path) -> None:
+    if path.exists():
+        raise UsageError(f"{path} exists already, and was left as it is")
+    write_atomically(path, WORKFLOW.read_bytes())
+    console.show(f"wrote {path}\n  set the repository's variable KNOWNGOOD to what pip should install")
+
+
+def _offer_sessions(noxfile: Path) -> list[str]:
     if not noxfile.exists():
         write_atomically(noxfile, NOXFILE)
-        lines.append(f"wrote {noxfile}")
-    elif "knowngood" not in noxfile.read_text(errors="replace"):
-        lines.append(
-            f"{noxfile} was left as it is; for `nox -s matrix`, add:\n  import knowngood.nox; knowngood.nox.register()"
-        )
-    console.show(
-        "\n".join([*lines, "next: `knowngood plan` shows the cells and the download, and `knowngood run` builds them"])
-    )
-    return 0
+        return [f"wrote {noxfile}"]
+    if "knowngood" in noxfile.read_text(errors="replace"):
+        return []
+    return [
+        f"{noxfile} was left as it is; for `nox -s matrix`, add:",
+        "  import knowngood.nox; knowngood.nox.register()",
+    ]

@@ -1,4 +1,5 @@
 import argparse
+from pathlib import Path
 
 from knowngood.cli import console
 from knowngood.cli import options as shared
@@ -7,12 +8,16 @@ from knowngood.errors import EXIT_FAILED, UsageError
 from knowngood.machine.here import describe_machine
 from knowngood.model import CellResult
 from knowngood.report.lookup import render_answer, render_machine
+from knowngood.report.package import how_to_install, render_absence, render_package
+from knowngood.resources import ATLAS
+from knowngood.results import atlas
 from knowngood.results.gpus import gpu_capability
 from knowngood.results.lookup import look_up
 from knowngood.run.known import known_cells
 from knowngood.versions import TorchVersion, natural_key, numbers
 
 EXAMPLES = [
+    "knowngood lookup torchsort --here",
     "knowngood lookup --torch 2.7 --cuda 12.6 --gpu H100",
     "knowngood lookup --here --from https://example.org/compatibility/",
 ]
@@ -20,6 +25,8 @@ _AXES = ("torch", "cuda", "cutlass", "compiler", "python")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    text = "a published package, answered from the atlas; default: your own project"
+    parser.add_argument("package", nargs="?", metavar="PACKAGE[==VERSION]", help=text)
     for axis in _AXES:
         parser.add_argument(f"--{axis}", metavar="V", help="a version, a part of one, or a range")
     parser.add_argument("--gpu", metavar="G", help="a name such as H100, or a compute capability")
@@ -59,20 +66,50 @@ def _asked(options: argparse.Namespace, cells: list[CellResult]) -> dict[str, st
     return query
 
 
+def _from_this_machine(options: argparse.Namespace) -> dict[str, str] | None:
+    if not options.here:
+        return None
+    machine = describe_machine()
+    console.show(render_machine(machine) + "\n", to_stderr=options.json)
+    return machine.query
+
+
+def _completed(query: dict[str, str], here: dict[str, str] | None, axes: set[str]) -> dict[str, str]:
+    return {name: value for name, value in (here or {}).items() if name in {"gpu", "driver", *axes}} | query
+
+
 def execute(options: argparse.Namespace) -> int:
+    if options.package is not None:
+        return _answer_for_package(options)
     options.out = None
     place = options.origin or str(shared.results_folder(options))
     cells = known_cells(place, options.config, not options.origin, console.PlainProgress())
-    query, here = _asked(options, cells), None
-    if options.here:
-        machine = describe_machine()
-        here = machine.query
-        console.show(render_machine(machine) + "\n", to_stderr=options.json)
-        asked_by_cells = {"gpu", "driver"} | {axis for cell in cells for axis in cell.axes}
-        query = {name: value for name, value in here.items() if name in asked_by_cells} | query
+    asked, here = _asked(options, cells), _from_this_machine(options)
+    query = _completed(asked, here, {axis for cell in cells for axis in cell.axes})
     answer = look_up(cells, query, options.require == "verified")
     if options.json:
         console.show_json(query=query, here=here, **vars(answer))
     else:
         console.show(render_answer(answer, query))
+    return 0 if answer.matches else EXIT_FAILED
+
+
+def _answer_for_package(options: argparse.Namespace) -> int:
+    folder = Path(options.origin or ATLAS)
+    if options.origin and not atlas.entry_paths(folder):
+        raise UsageError(f"--from {options.origin}: this is no folder of an atlas", "`knowngood atlas` fills one")
+    wanted = atlas.find_package(options.package, folder)
+    entry = wanted.entry
+    cells = atlas.cells_of(entry, wanted.requirement) if entry else []
+    asked, here = _asked(options, cells), _from_this_machine(options)
+    # The atlas does not vary the compiler or Python, so this machine's would only keep every cell from matching.
+    query = _completed(asked, here, {"torch", "cuda"})
+    answer = atlas.look_up_package(cells, query, options.require == "verified")
+    if options.json:
+        commands = how_to_install(entry, answer, query, here) if entry and here is not None else []
+        console.show_json(query=query, here=here, install=commands, **vars(answer))
+    if not (entry and cells):
+        console.show(render_absence(options.package, entry, list(atlas.entry_paths(folder))), to_stderr=options.json)
+    elif not options.json:
+        console.show(render_package(entry, answer, query, here))
     return 0 if answer.matches else EXIT_FAILED

@@ -22,6 +22,7 @@ COMMANDS = {
     "run": "build and test every cell, and write the reports",
     "report": "render stored results again",
     "lookup": "find known-good combinations, or the nearest one",
+    "atlas": "refresh the results of published packages, and render their site",
     "bisect": "find the first bad value on one axis",
     "check": "explain a library, executable, wheel or folder without loading it",
     "explain": "explain a pasted error or a build log",

@@ -211,7 +211,9 @@ class Build(Section):
     env: dict[Identifier, str] = {}
     requires: Requirements = []
     conda: Annotated[list[Annotated[str, Field(pattern=r"^[\w.-]+[\w.*=<>!,| ]*$")]], OneOrMore] = []
-    jit: Jit | None = None
+    args: Texts = []
+    device_code: Literal["linked", "files", "none"] = "linked"
+    jit: Annotated[list[Jit], OneOrMore] = []
     run: str | None = None
     artifacts: Annotated[list[SourcePath], OneOrMore] = []
     cutlass: CutlassSupply = Field(default_factory=CutlassSupply)
@@ -224,6 +226,11 @@ class Build(Section):
             raise ValueError("give `jit` or `run`, not both")
         if bool(self.run) != bool(self.artifacts):
             raise ValueError("`run` and `artifacts` go together: the command, and the files that it must make")
+        if self.args and self.kind != "wheel":
+            raise ValueError("`args` are for a wheel's build back end; put them into `run` or `jit` instead")
+        names = [load.name for load in self.jit if load.sources]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two `jit` entries are named {repeated[0]}; give each a `name` of its own")
         return self
 
     @property

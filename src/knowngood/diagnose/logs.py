@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from knowngood.causes import Cause
-from knowngood.diagnose import mentions, rules, text
+from knowngood.diagnose import mentions, names, rules, text
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.statements import is_other_warning, statements, without_quotations
 from knowngood.diagnose.symbols import distinct, explain_symbol
@@ -63,7 +63,8 @@ def compiler_errors(said: list[str]) -> list[str]:
 
 
 def compile_error(line: str, fix: str = "") -> Finding:
-    return Finding.of(Cause.COMPILE_ERROR, "the code does not compile", shorten(line), fix)
+    general = Finding.of(Cause.COMPILE_ERROR, "the code does not compile", shorten(line), fix)
+    return names.sharpened(general, line, is_in_a_cell=False)
 
 
 def last_error_line(lines: list[str]) -> str:
@@ -76,6 +77,8 @@ def explain_text(lines: list[str], torch: TorchVersion | None) -> list[Finding]:
         return findings
     if errors := compiler_errors(statements(lines)):
         fix = "no known cause matches this error; `knowngood run` shows whether other versions compile it"
-        return [compile_error(errors[0], fix)]
+        return [names.explain_header(errors[0], is_in_a_cell=False) or compile_error(errors[0], fix)]
+    if known := names.explain_name(last_error_line(lines)):
+        return [known]
     fix = "paste the whole log, from its first error on; for a file that does not load, run `knowngood check FILE`"
     return [Finding.of(Cause.UNKNOWN, "no known cause matches this text", last_error_line(lines), fix)]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from knowngood.causes import CAUSES, Cause
+from knowngood.diagnose import names
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.text import shorten
 from knowngood.model import Finding
@@ -59,7 +60,8 @@ def known_errors(said: list[str], context: Context) -> list[Finding]:
     whole, most = "\n".join(said), MOST_OF_A_KIND if context.built_here else 1
     findings = []
     for rule in _rules("log_rules.toml"):
-        findings += [finding for _, finding in itertools.islice(_matches(rule, whole, context), most)]
+        matches = itertools.islice(_matches(rule, whole, context), most)
+        findings += [names.sharpened(finding, said[number], context.built_here) for number, finding in matches]
     if context.is_building:  # a build is given no GPU, so no driver is to blame
         return [finding for finding in findings if finding.cause not in (Cause.DRIVER_TOO_OLD, Cause.UNSUPPORTED_PTX)]
     return findings

@@ -49,19 +49,7 @@ class Uv:
         self, requirements: Sequence[str], python: str, pins: Sequence[str] = (), without: Sequence[str] = ()
     ) -> list[Package]:
         """The wheels that meet these requirements under a Python version, keeping to `pins`."""
-        named = [requirement.partition(" @ ")[0] for requirement in requirements[:4]]
-        what = f"{', '.join(named)} could not be resolved"
-        compile_for = ["compile", "in.txt", "--python", sys.executable, "--python-version", python]
-        arguments = [
-            "--constraints",
-            "pins.txt",
-            "--excludes",
-            "without.txt",
-            "--emit-index-annotation",
-            "--no-annotate",
-        ]
-        inputs = {"in.txt": requirements, "pins.txt": pins, "without.txt": without}
-        resolved = self._run(what, [*compile_for, *arguments], inputs)
+        resolved = self.choose_versions(requirements, python, pins, without)
         chosen = _BY_VERSION.findall(resolved)
 
         # For a lock file, uv would download each wheel that is listed without a hash. So it is not asked about those.
@@ -69,9 +57,18 @@ class Uv:
             unhashed = list(pool.map(lambda choice: self._unhashed_wheels(python, *choice), chosen))
         hashed = [f"{name}==={version}" for (name, version, _), own in zip(chosen, unhashed, strict=True) if not own]
         hashed += _BY_ADDRESS.findall(resolved)
-        document = self._run(what, [*compile_for, "--no-deps", "--format", "pylock.toml"], {"in.txt": hashed})
+        arguments = [*_compile_for(python), "--no-deps", "--format", "pylock.toml"]
+        document = self._run(_unresolved(requirements), arguments, {"in.txt": hashed})
         wheels = [*map(_wheels_of, tomllib.loads(document).get("packages", [])), *unhashed]
         return sorted((wheel for group in wheels for wheel in group), key=lambda wheel: wheel.name)
+
+    def choose_versions(
+        self, requirements: Sequence[str], python: str, pins: Sequence[str], without: Sequence[str]
+    ) -> str:
+        """As a requirements file that names each one's index."""
+        arguments = [*_compile_for(python), "--constraints", "pins.txt", "--excludes", "without.txt"]
+        inputs = {"in.txt": requirements, "pins.txt": pins, "without.txt": without}
+        return self._run(_unresolved(requirements), [*arguments, "--emit-index-annotation", "--no-annotate"], inputs)
 
     def _unhashed_wheels(self, python: str, name: str, version: str, origin: str) -> list[Package]:
         """A package's wheels for this Python, if any of them is listed without a hash."""
@@ -142,6 +139,14 @@ class Uv:
         if "No solution found" in done.stderr:
             raise ConflictError(message, "check the requirement's name and version; only wheels are used")
         raise UnavailableError(message, "check the network, the disk, and your index, proxy and CA settings")
+
+
+def _compile_for(python: str) -> list[str]:
+    return ["compile", "in.txt", "--python", sys.executable, "--python-version", python]
+
+
+def _unresolved(requirements: Sequence[str]) -> str:
+    return f"{', '.join(requirement.partition(' @ ')[0] for requirement in requirements[:4])} could not be resolved"
 
 
 def _place_of(address: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from knowngood.engines.docker import DockerEngine
 from knowngood.errors import UsageError
 from knowngood.plan.planner import PlannedCell
 from knowngood.resources import IMAGES
+from knowngood.run.late_needs import with_late_needs
 from knowngood.run.session import Session
 
 _SUCCEEDED = "import json, sys; sys.exit(not json.load(open('/work/out/report.json')).get('succeeded'))"
@@ -35,6 +36,7 @@ def export_cell(session: Session, planned: PlannedCell, target: Path) -> None:
         raise UsageError(f"{planned.cell.id} uses this machine's own compiler or Python, which no image can hold")
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UsageError(f"{target} exists and is not an empty folder", "choose another with --to")
+    planned = with_late_needs(session, planned)
     with session.workspace(planned, DockerEngine("export")) as workspace:
         unshared = replace(session.sharing, objects=None)
         command, _ = prepare_build(planned, session.config.build, workspace, unshared)

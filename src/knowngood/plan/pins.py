@@ -6,7 +6,7 @@ from knowngood.config.load import Project
 from knowngood.config.schema import unless_off
 from knowngood.errors import UnavailableError
 from knowngood.fetch import conda, git
-from knowngood.layers import base, compiler, cutlass, image, python, torch
+from knowngood.layers import base, compiler, cutlass, image, python, requirements, torch
 from knowngood.layers.provision import Addresses
 from knowngood.layers.spec import LayerSpec
 from knowngood.plan.catalog import Catalog
@@ -51,13 +51,29 @@ class Pins:
         torch.require_own_build(spec)
         return spec
 
-    def requirements(
+    def obstacles(
+        self,
+        dependencies: list[str],
+        required: list[str],
+        python_version: str,
+        installed: dict[str, str],
+        build: TorchBuild | None,
+    ) -> dict[str, requirements.Obstacle]:
+        if not dependencies:
+            return {}
+        beside = ", ".join([f"torch {build.version}" if build else "no torch", *required])
+        return self._lock.answer(
+            f"obstacles to {', '.join(dependencies)} for python {python_version} beside {beside}",
+            lambda: requirements.find_obstacles(dependencies, required, python_version, installed),
+        )
+
+    def wheels(
         self, wanted: list[str], python_version: str, installed: dict[str, str], build: TorchBuild | None
     ) -> LayerSpec:
         """`build` is None where the cell has none, or has the machine's own."""
 
         def pin() -> LayerSpec:
-            spec = python.pin_requirements(wanted, python_version, installed)
+            spec = requirements.pin(wanted, python_version, installed)
             return spec.but(is_portable=False) if is_beside_own else spec
 
         is_beside_own = bool(installed) and not build

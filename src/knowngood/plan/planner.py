@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from knowngood.config.load import Project
+from knowngood.config.schema import Config
 from knowngood.config.selectors import CELL_ID, Selector, parse_selector, selects
 from knowngood.config.values import suggestion
 from knowngood.errors import UnavailableError, UsageError
-from knowngood.layers import python, system
+from knowngood.layers import system
 from knowngood.layers.provision import Addresses
+from knowngood.layers.requirements import installed_by, unmet
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.model import PINNED, SYSTEM, Cell
 from knowngood.plan import rules
@@ -92,7 +94,7 @@ class Planner:
         self._source = functools.cache(self._read_source)
         self._allows_any_compiler = "allow-unsupported-compiler" in self._config.build.model_dump_json()
         self._own = functools.cache(_find_own)
-        self._requirements = functools.cache(self._pin_requirements)
+        self._wheels = functools.cache(self._pin_wheels)
 
     def select(self, only: Sequence[str]) -> tuple[list[Cell], list[Cell]]:
         """The cells that any of the selectors chooses, and the others."""
@@ -127,7 +129,10 @@ class Planner:
             chosen = self._choose(cell.axes, arch, traits)
             if isinstance(chosen, rules.Rule):
                 return planned(ruled_out=chosen)
-            return planned(layers=self._layers(cell.axes, chosen))
+            wheels = self._wheels(cell.axes.get("ref"), chosen.python, chosen.torch, "torch" in chosen.own)
+            if isinstance(wheels, rules.Rule):
+                return planned(ruled_out=wheels)
+            return planned(layers=self._layers(cell.axes, chosen, wheels))
         except UnavailableError as error:
             return planned(unavailable=error)
 
@@ -207,7 +212,7 @@ class Planner:
         question = f"default python for torch {torch.version}" if torch else "default python"
         return self.lock.answer(question, lambda: rules.default_python(torch))
 
-    def _layers(self, axes: dict[str, str], chosen: _Toolchain) -> dict[Role, LayerSpec]:
+    def _layers(self, axes: dict[str, str], chosen: _Toolchain, wheels: LayerSpec | None) -> dict[Role, LayerSpec]:
         pins, own, config = self._pins, chosen.own, self._config
         layers: dict[Role, LayerSpec] = {
             "cuda": own.get("cuda") or pins.toolkit(chosen.cuda),
@@ -221,31 +226,50 @@ class Planner:
             layers["python"] = own.get("python") or pins.python(chosen.python)
             if chosen.torch:
                 layers["torch"] = own.get("torch") or pins.torch(chosen.torch, chosen.python)
-            torch = None if "torch" in own else chosen.torch
-            if extra := self._requirements(axes.get("ref"), chosen.python, torch, "torch" in own):
-                layers["pip"] = extra
+        if wheels:
+            layers["pip"] = wheels
         if config.build.conda:
             layers["conda"] = pins.conda_packages(config.build.conda, layers["cuda"])
         if axes.get("cutlass", PINNED) != PINNED:
             layers["cutlass"] = pins.cutlass(axes["cutlass"])
         return layers
 
-    def _pin_requirements(
-        self, ref: str | None, version: str, torch: TorchBuild | None, on_own: bool
-    ) -> LayerSpec | None:
-        config = self._config
-        wanted = [*config.build.requires, *config.test.requires]
-        if config.build.kind == "wheel":
-            wanted += self._source(ref)[1].requires
-        if config.test.pytest is not None:
-            wanted.append("pytest")
-        installed: dict[str, str] = {}
-        if on_own:
-            installed = dict(system.current_python().packages)
-        elif torch:
-            installed = {package.name: package.version for package in self._pins.torch(torch, version).packages}
-        missing = python.unmet(wanted, version, installed)
-        return self._pins.requirements(missing, version, installed, torch) if missing else None
+    def _pin_wheels(
+        self, ref: str | None, python: str | None, torch: TorchBuild | None, is_own_torch: bool
+    ) -> LayerSpec | rules.Rule | None:
+        """What the build, the tests and the package itself need beside torch."""
+        if not python:
+            return None
+        config, traits = self._config, self._source(ref)[1]
+        if config.build.kind != "command":
+            if rule := rules.own_requirements(traits.needs, python, torch.version if torch else None):
+                return rule
+        if is_own_torch:  # the machine's environment is tested as it is, and may have no network
+            build, installed, dependencies = None, dict(system.current_python().packages), []
+        else:
+            build, installed = torch, installed_by(self._pins.torch(torch, python) if torch else None)
+            dependencies = unmet(traits.needs.packages if _runs_its_python(config) else [], python, installed)
+        required = unmet(_required(config, traits), python, installed)
+        obstacles = self._pins.obstacles(dependencies, required, python, installed, build)
+        if rule := rules.dependency_moves_torch(obstacles):
+            return rule
+        wanted = sorted({*required, *dependencies} - {*obstacles})
+        return self._pins.wheels(wanted, python, installed, build) if wanted else None
+
+
+def _required(config: Config, traits: Traits) -> list[str]:
+    required = [*config.build.requires, *config.test.requires]
+    if config.build.kind == "wheel":
+        required += traits.requires
+    if config.test.pytest is not None:
+        required.append("pytest")
+    return required
+
+
+def _runs_its_python(config: Config) -> bool:
+    if config.build.kind == "jit":
+        return config.test.is_set or any(load.run for load in config.build.jit)
+    return config.build.kind == "wheel"
 
 
 def _find_own(role: Role) -> LayerSpec:

@@ -1,16 +1,24 @@
 """What is certain to fail, and the values for axes that a config leaves out."""
 
+import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from knowngood.data import facts
+from knowngood.layers.requirements import Obstacle, applying
 from knowngood.plan.catalog import OLDEST_PYTHON
 from knowngood.plan.torch_builds import TorchBuild
-from knowngood.versions import Arch, CompilerVersion, CudaVersion, TorchVersion, numbers
+from knowngood.sources.needs import Needs
+from knowngood.versions import NIGHTLY, Arch, CompilerVersion, CudaVersion, TorchVersion, numbers
 
 # With PTX, so that any newer GPU can run a cell that names no architecture.
 DEFAULT_ARCH = "8.0+PTX"
 DEFAULT_PYTHON = "3.12"
 _NEWEST_DEFAULT_GCC = 13
+_OWN_REQUIREMENTS = "package-requirements"
+_MOST_PATCHES = 30
 _SUFFIX_SINCE = {"a": CudaVersion(12, 0), "f": CudaVersion(12, 9)}
 
 
@@ -49,6 +57,32 @@ def no_torch_build(cuda: CudaVersion, torch: TorchVersion) -> Rule:
 def torch_wheel(python: str, torch: TorchBuild) -> Rule | None:
     if python not in torch.pythons:
         return Rule("no-torch-wheel", f"torch {torch.version} has no wheel for Python {python}")
+    return None
+
+
+def own_requirements(needs: Needs, python: str, torch: TorchVersion | None) -> Rule | None:
+    with contextlib.suppress(InvalidSpecifier):  # pip passes over such a one too
+        pythons = SpecifierSet(needs.python)
+        if not any(pythons.contains(f"{python}.{patch}") for patch in range(_MOST_PATCHES)):
+            return Rule(_OWN_REQUIREMENTS, f"the package requires Python {needs.python}")
+    for requirement in applying(needs.packages, python):
+        if torch and requirement.name.lower() == "torch" and not _allows(requirement.specifier, torch):
+            return Rule(_OWN_REQUIREMENTS, f"the package requires torch{requirement.specifier}")
+    return None
+
+
+def _allows(specifier: SpecifierSet, torch: TorchVersion) -> bool:
+    """A nightly or a vendor's build counts as the release with its number too, and a label as any build's."""
+    if torch.release == NIGHTLY or not torch.numbers:
+        return True
+    unlabelled = SpecifierSet(",".join(str(part).partition("+")[0] for part in specifier))
+    return unlabelled.contains(".".join(map(str, torch.numbers[:3])))
+
+
+def dependency_moves_torch(obstacles: Mapping[str, Obstacle]) -> Rule | None:
+    for requirement, obstacle in obstacles.items():
+        if obstacle == "moves-torch":
+            return Rule(_OWN_REQUIREMENTS, f"the package requires {requirement}, which needs another torch")
     return None
 
 

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from knowngood.binary.archs import CAPABILITIES
 from knowngood.data import facts
@@ -18,7 +18,10 @@ from knowngood.results.history import Entry
 from knowngood.results.routes import how_to_change, update_driver
 from knowngood.verdicts import BUILT, GOOD
 
-_PAGE = Path(__file__).with_name("page")
+if TYPE_CHECKING:
+    import jinja2
+
+PAGE = Path(__file__).with_name("page")
 _SHOWN = {
     "versions", "stages", "findings", "workarounds", "notes", "known_failure", "checks", "log_excerpt", "stale",
     "artifacts", "timing",
@@ -69,9 +72,14 @@ def _drivers_in(described: Sequence[dict[str, Any]]) -> set[int]:
     return {driver for cell in known for driver in (cell.get("driver", 0), *cell.get("drivers", {}).values())}
 
 
-def render_page(results: Results, history: Sequence[Entry]) -> str:
+def template(name: str) -> "jinja2.Template":
     import jinja2
 
+    loader = jinja2.FileSystemLoader(PAGE)
+    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(name)
+
+
+def render_page(results: Results, history: Sequence[Entry]) -> str:
     by_cell: dict[str | None, list[Entry]] = {}
     for entry in history:
         by_cell.setdefault(entry.id, []).append(entry)
@@ -86,11 +94,8 @@ def render_page(results: Results, history: Sequence[Entry]) -> str:
         "costs": lookup.CHANGE_COSTS,
         "nearest": lookup.NEAREST,
     }
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_PAGE), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
     headers, rows = summary.cross_table(results.cells)
-    return environment.get_template("index.html").render(
+    return template("index.html").render(
         project=results.project or "the extension",
         counts=summary.counts(cells),
         date=max((cell.tested_at or "" for cell in results.cells), default="")[:10],
@@ -102,6 +107,6 @@ def render_page(results: Results, history: Sequence[Entry]) -> str:
         drift=[line for drift in results.drift for line in summary.drift_lines(drift)],
         # No `<` survives, so no text in the data can end the script or open a comment.
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-        style=(_PAGE / "page.css").read_text(encoding="utf-8"),
-        script="\n".join((_PAGE / name).read_text(encoding="utf-8") for name in ("lookup.js", "page.js")),
+        style=(PAGE / "page.css").read_text(encoding="utf-8"),
+        script="\n".join((PAGE / name).read_text(encoding="utf-8") for name in ("lookup.js", "page.js")),
     )

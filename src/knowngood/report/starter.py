@@ -1,63 +1,109 @@
 """The files that `init` writes."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
-from knowngood.sources.survey import Survey
-from knowngood.versions import numbers
+from knowngood.plan import rules
+from knowngood.sources.needs import Needs
+from knowngood.sources.survey.found import Survey
+from knowngood.versions import Arch, TorchVersion, minor_of
 
 WORKFLOW = Path(__file__).with_name("workflow.yml")
+_PYTHONS = (rules.DEFAULT_PYTHON, "3.11", "3.10", "3.9", "3.13")
+
+
+@dataclass(frozen=True)
+class _Start:
+    cuda: str
+    torches: tuple[str, ...]
+    cutlass: str
+    newest_arch: int
+
+
+# Toolkits that the default torch wheels fit, so that the first run needs no second index. In order of choice.
+_STARTS = (
+    _Start("12.6", ("2.7.1", "2.8.0"), "3.8.0", 90),
+    _Start("13.0", ("2.11.0",), "4.2.0", 999),
+    _Start("12.8", ("2.9.1",), "4.2.0", 120),
+    _Start("12.4", ("2.6.0",), "3.5.1", 90),
+    _Start("12.1", ("2.4.1",), "3.5.1", 90),
+    _Start("12.1", ("2.2.2",), "3.5.1", 90),
+)
 
 
 def _value(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _matrix(survey: Survey) -> list[str]:
-    # Toolkits that the default torch wheels fit, so that the first run needs no second index.
-    needs_new = survey.arch and numbers(survey.arch) > (9, 0)
-    cuda, torches, cutlass = ("13.0", ["2.11"], "4.2.0") if needs_new else ("12.6", ["2.7", "2.8"], "3.8.0")
-    lines = ["matrix:", f'  cuda: ["{cuda}"]  # more: "12.8", ">=13", latest']
+def _start_for(survey: Survey, needs: Needs) -> tuple[_Start, list[str]]:
+    """With those of its torch releases that the package allows."""
+    of_torch = Needs(needs.packages)
+    for start in _STARTS:
+        allowed = [
+            v for v in start.torches if not rules.own_requirements(of_torch, rules.DEFAULT_PYTHON, TorchVersion(v))
+        ]
+        if allowed and Arch.parse(survey.arch or rules.DEFAULT_ARCH).number <= start.newest_arch:
+            return start, allowed
+    return _STARTS[0], list(_STARTS[0].torches)
+
+
+def _matrix(survey: Survey, needs: Needs) -> list[str]:
+    start, torches = _start_for(survey, needs)
+    lines = ["matrix:", f'  cuda: ["{start.cuda}"]  # more: "12.8", ">=13", latest']
     if survey.uses_torch:
-        lines.append(f'  torch: {_value(torches)}  # more: ">=2.9", "2.6.0+cu118", latest')
+        lines.append(f'  torch: {_value(list(map(minor_of, torches)))}  # more: ">=2.9", "2.6.0+cu118", latest')
     if survey.uses_cutlass:
-        own = "pinned" if survey.has_own_cutlass else _value(cutlass)
+        own = "pinned" if survey.has_own_cutlass else _value(start.cutlass)
         lines.append(f"  cutlass: [{own}]  # a release, a commit, a branch, or pinned for the project's own")
+    pythons = [v for v in _PYTHONS if not rules.own_requirements(Needs(python=needs.python), v, None)]
+    if pythons and pythons[0] != rules.DEFAULT_PYTHON:
+        lines.append(f'  python: ["{pythons[0]}"]  # it requires {needs.python}')
     lines.append(f'  arch: ["{survey.arch}"]' if survey.arch else '  # arch: ["8.0", "9.0"]')
     return [*lines, "  # compiler: [gcc-12, clang-18]"]
 
 
-def _build(survey: Survey) -> list[str]:
+def _loads(survey: Survey) -> list[str]:
     lines = []
-    if survey.jit_sources:
-        lines.append(f"  jit: {{sources: {_value(survey.jit_sources)}}}")
-    elif survey.jit_file:
-        lines.append(f"  jit: {{run: {_value(f'import runpy; runpy.run_path({survey.jit_file!r})')}}}")
+    for load in survey.loads:
+        first, *others = (f"{key}: {_value(value)}" for key, value in load.items())
+        lines += [f"    - {first}", *(f"      {line}" for line in others)]
+    return ["  jit:", *lines] if lines else []
+
+
+def _build(survey: Survey) -> list[str]:
+    lines = _loads(survey)
     if survey.command:
         lines.append(f"  run: {_value(survey.command)}")
         lines.append(f"  artifacts: {_value(survey.artifacts or ['**/*.so'])}  # the files that the command must make")
-    if survey.kind == "cmake":
-        lines.append("  conda: [cmake]")
-    if survey.env:
-        lines.append(f"  env: {_value(survey.env)}")
-    if survey.requires:
-        lines.append(f"  requires: {_value(survey.requires)}")
+    settings = {"env": survey.env, "args": survey.args, "requires": survey.requires, "conda": survey.conda}
+    lines += [f"  {key}: {_value(value)}" for key, value in settings.items() if value]
+    if survey.device_code != "linked":
+        lines.append(f"  device_code: {survey.device_code}")
     if survey.cutlass_variable:
         lines.append(f"  cutlass: {{variable: {survey.cutlass_variable}}}")
-    if survey.old_standard and survey.uses_torch:
+    if survey.old_standard:
         lines.append("  workarounds:  # reports mark these cells; mend the flag, then remove this")
         lines.append(f'    replace_flags: {{"{survey.old_standard}": "-std=c++17"}}')
     return ["build:", *lines] if lines else []
 
 
-def starter_config(survey: Survey) -> str:
-    test = f"pytest: {survey.tests}" if survey.tests else "compare: checks.py"
+def _test(survey: Survey) -> list[str]:
+    if not survey.tests:
+        return ["# Cells are verified once a test has run their kernels on a GPU:", "# test: {compare: checks.py}"]
+    lines = ["test:  # where there is a GPU, these turn `loads` into `verified`", f"  pytest: {_value(survey.tests)}"]
+    return lines + [f"  requires: {_value(survey.test_requires)}"] * bool(survey.test_requires)
+
+
+def starter_config(survey: Survey, needs: Needs, source: dict[str, str]) -> str:
+    """`source` is empty for the folder that the config lies in."""
+    origin = ", ".join(f"{key}: {_value(value)}" for key, value in source.items())
     lines = [
         "# `knowngood plan` lists the cells, and `knowngood run` builds them.",
-        *_matrix(survey),
+        *[f"source: {{{origin}}}"] * bool(source),
+        *_matrix(survey, needs),
         *_build(survey),
-        "# Cells are verified once a test has run their kernels on a GPU:",
-        f"# test: {{{test}}}",
+        *_test(survey),
         "profiles:",
         "  nightly:  # `nox -s nightly`: new releases enter by themselves",
         "    sample: pairwise",

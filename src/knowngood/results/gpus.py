@@ -35,7 +35,7 @@ def gpu_capability(name: str) -> str:
 def runs_on(cell: CellResult, capability: str) -> bool:
     """By what it built. A cell that is not good goes by what it was meant to build."""
     if cell.verdict in GOOD:
-        return any(how_it_runs(artifact.archs, capability) for artifact in cell.artifacts)
+        return any(how_it_runs(each.archs, capability) or capability in each.runs_on for each in cell.artifacts)
     if "arch" not in cell.axes:
         return True
     arch = Arch.parse(cell.axes["arch"])

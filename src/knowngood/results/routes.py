@@ -18,7 +18,7 @@ def how_to_change(cell: CellResult, gpu: str | None = None) -> dict[str, str]:
     if torch := value_of(cell, "torch"):
         steps["torch"] = _install_torch(TorchVersion.parse(torch))
     if numbers(cuda := value_of(cell, "cuda") or ""):
-        steps["cuda"] = _install_toolkit(CudaVersion.parse(cuda))
+        steps["cuda"] = install_toolkit(CudaVersion.parse(cuda))
     if re.fullmatch(r"(gcc|clang)-[0-9][0-9.]*", name := value_of(cell, "compiler") or ""):
         compiler = CompilerVersion.parse(name)
         steps["compiler"] = f"conda install -c conda-forge {'clangxx' if compiler.is_clang else 'gxx'}={compiler.major}"
@@ -50,7 +50,7 @@ def _install_torch(torch: TorchVersion) -> str:
     return f"{command} --index-url {shlex.quote(f'{PYTORCH_INDEX}/{torch.build}')}"
 
 
-def _install_toolkit(cuda: CudaVersion) -> str:
+def install_toolkit(cuda: CudaVersion) -> str:
     if cuda < OLDEST_ON_CONDA:
         return f"# install CUDA {cuda}, and set CUDA_HOME to it"
     return f"conda install -c conda-forge cuda-toolkit={cuda}"

@@ -33,7 +33,8 @@ def with_expectations(cell: CellResult, known_failures: Sequence[ExpectedFailure
 
 def _entry_for(finding: Finding, entries: Sequence[ExpectedFailure]) -> ExpectedFailure | None:
     said = f"{finding.message}\n{finding.evidence}"
-    return next((entry for entry in entries if entry.cause == finding.cause and re.search(entry.matching, said)), None)
+    causes = (finding.cause, finding.former_cause)
+    return next((entry for entry in entries if entry.cause in causes and re.search(entry.matching, said)), None)
 
 
 def _is_disproved(cause: str, cell: CellResult) -> bool:

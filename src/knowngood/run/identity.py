@@ -22,6 +22,8 @@ def settings_of(config: Config) -> str:
     So is the build's time limit: passing it is an error, and never a result.
     """
     build = config.build.model_dump(mode="json", exclude={"timeout"}, exclude_defaults=True)
+    if len(config.build.jit) == 1:  # as it was before `jit` could be a list
+        (build["jit"],) = build["jit"]
     return digest_of(build, config.test.model_dump(mode="json", exclude_defaults=True))[:32]
 
 

@@ -2,7 +2,10 @@
 
 import functools
 
+from pydantic_core import to_json
+
 from knowngood.config.load import Project
+from knowngood.config.schema import Build
 from knowngood.files import digest_of
 from knowngood.model import CellResult
 from knowngood.own_files import kind_of_own_file
@@ -47,7 +50,16 @@ class FirstRelease:
             cell.axes,
             str(planned.arch),
             [spec.but(content=None).name for spec in planned.layers.values()],
-            config.build.model_dump_json(include=_BUILD_KEYS),
+            _build_as_it_was(config.build),
             config.test.model_dump_json(include=_TEST_KEYS),
         )
         return cell.fingerprint == digest[:32]
+
+
+def _build_as_it_was(build: Build) -> str:
+    """`jit` was one entry or null. A setting that came since makes it another build."""
+    as_it_was = build.model_dump(mode="json", include=_BUILD_KEYS)
+    if len(build.jit) < 2:
+        as_it_was["jit"] = next(iter(as_it_was["jit"]), None)
+    since = build.model_dump(mode="json", exclude={*_BUILD_KEYS, "timeout"}, exclude_defaults=True)
+    return to_json(as_it_was | since).decode()

@@ -6,15 +6,16 @@ from knowngood.files import file_sha256
 from knowngood.model import BuildRecord, CellResult, now
 from knowngood.plan.planner import PlannedCell
 from knowngood.results.store import Store
-from knowngood.run.identity import fingerprint
+from knowngood.run.identity import fingerprint, inputs_of
 from knowngood.run.session import Session
 from knowngood.run.workers import Pending, Worker
-from knowngood.verdicts import Verdict
+from knowngood.verdicts import BUILT, Verdict
 
 
 def sort_out(session: Session, store: Store, worker: Worker) -> tuple[list[CellResult], list[Pending]]:
     """The results that are known already, and the cells that have to run."""
     known, pending = [], []
+    kept = {cell.id: cell for cell in store.read().cells} if session.options.keeps_results else {}
     for planned in session.plan.cells:
         if not planned.can_run:
             known.append(untested(planned).but(tested_at=now() if planned.unavailable else None))
@@ -24,6 +25,8 @@ def sort_out(session: Session, store: Store, worker: Worker) -> tuple[list[CellR
             pending.append(Pending(planned, record))
         elif record and _engine_serves(record.result, planned, session):
             known.append(record.result.but(reused=True))
+        elif (result := kept.get(planned.cell.id)) and _answers_for(result, planned, session.config):
+            known.append(result.but(reused=True))
         else:
             pending.append(Pending(planned, None))
     return known, pending
@@ -47,3 +50,7 @@ def _engine_serves(cell: CellResult, planned: PlannedCell, session: Session) -> 
         return cell.engine == session.options.engine
     # Without --engine a container's result serves, and no engine has to be asked.
     return cell.engine == "docker" or session.engine_for(planned).name == "host"
+
+
+def _answers_for(result: CellResult, planned: PlannedCell, config: Config) -> bool:
+    return result.verdict in BUILT and result.inputs == inputs_of(planned, config)

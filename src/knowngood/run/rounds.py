@@ -21,7 +21,7 @@ def rounds(session: Session, pending: Sequence[Pending], ledger: Ledger, width: 
         outcomes = {name: (cell.verdict, cell.cause) for name, cell in ledger.results.items() if cell.verdict in BUILT}
         lost = ledger.results.keys() - outcomes.keys()
         chosen = boundaries.next_cells(outcomes, lost)
-        if not chosen and session.options.deadline is not None:
+        if not chosen and session.options.deadline is not None and session.options.fills_gaps:
             chosen = boundaries.widest_gaps(outcomes, lost, width)
         if not chosen:
             return

@@ -39,6 +39,12 @@ class Options:
     scheduler: str | None = None
     needs_gpu: bool = False
     deadline: float | None = None  # by time.monotonic; no cell starts after it
+    fills_gaps: bool = True  # whether `boundaries` spends the time before the deadline on its gaps
+    keeps_results: bool = False  # a result for the same inputs stands, also another release's, and without its files
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return self.deadline is not None and time.monotonic() >= self.deadline
 
 
 class Session:
@@ -67,7 +73,7 @@ class Session:
 
     @property
     def is_out_of_time(self) -> bool:
-        return self.options.deadline is not None and time.monotonic() >= self.options.deadline
+        return self.options.is_out_of_time
 
     def stop(self) -> None:
         process.stop_all()

@@ -8,13 +8,14 @@ from typing import Protocol
 from knowngood.cell import kernel_stage
 from knowngood.cell.job import CellJob
 from knowngood.cell.life import run_cell
-from knowngood.cell.verdict import as_error, untested, without_kernels
+from knowngood.cell.verdict import as_error, as_unsupported, untested, without_kernels
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.model import BuildRecord, CellResult, Timing, now
 from knowngood.plan.planner import PlannedCell
 from knowngood.redaction import Secrets
 from knowngood.results.store import Store
 from knowngood.run.identity import fingerprint, inputs_of
+from knowngood.run.late_needs import late_notes, with_late_needs
 from knowngood.run.session import Session
 from knowngood.verdicts import Verdict
 
@@ -97,11 +98,14 @@ class LocalWorker:
         )
 
     def _run(self, planned: PlannedCell, start: BuildRecord) -> BuildRecord:
-        job = self.job(self._session.frozen(planned))
-        job.announce("waiting for layers")
-        started = time.monotonic()
-        with self._session.workspace(job.planned) as workspace:
+        session, started = self._session, time.monotonic()
+        session.progress.update(planned.cell.id, "waiting for layers")
+        job = self.job(with_late_needs(session, session.frozen(planned)))
+        if job.planned.ruled_out:
+            return BuildRecord(result=as_unsupported(start.result, job.planned.ruled_out))
+        with session.workspace(job.planned) as workspace:
             timing = (start.result.timing or Timing()).but(layers=round(time.monotonic() - started, 1))
-            record = run_cell(job, workspace, start.but(result=start.result.but(timing=timing)))
+            notes = start.result.notes or late_notes(planned, job.planned)
+            record = run_cell(job, workspace, start.but(result=start.result.but(timing=timing, notes=notes)))
         self._last_compiled = record.compiled
         return record

@@ -37,6 +37,12 @@ class Snapshot:
         return (self.root / path).read_text(errors="replace")
 
     @functools.cached_property
+    def names(self) -> list[str]:
+        """The files in the project's own folder, as `text` takes them."""
+        folder = os.path.normpath(self.subdir) + "/"
+        return [name.removeprefix(folder) for name in self.files if folder == "./" or name.startswith(folder)]
+
+    @functools.cached_property
     def _listed(self) -> frozenset[str]:
         return frozenset(self.files)
 

@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from knowngood.errors import UsageError
 from knowngood.fetch.git import submodule_urls
+from knowngood.sources.needs import Needs, read_needs
 from knowngood.sources.snapshot import Snapshot
 
 _CUTLASS_HEADER = "/include/cutlass/cutlass.h"
@@ -21,7 +22,8 @@ class Traits:
     has_python_build: bool
     backend: str
     backend_path: list[str]
-    requires: list[str]
+    requires: list[str]  # for the build
+    needs: Needs
     enforces_cuda_major: bool
     allows_any_compiler: bool
     cutlass_paths: list[str]  # where the project keeps its own CUTLASS, from the snapshot's root
@@ -30,19 +32,22 @@ class Traits:
 def read_traits(snapshot: Snapshot) -> Traits:
     pyproject, setup = snapshot.text("pyproject.toml"), snapshot.text("setup.py")
     try:
-        system = tomllib.loads(pyproject.removeprefix("\ufeff")).get("build-system", {})
+        tables = tomllib.loads(pyproject.removeprefix("\ufeff"))
+        system = tables.get("build-system", {})
         requires = [str(Requirement(text)) for text in system.get("requires", ["setuptools", "wheel"])]
     except (tomllib.TOMLDecodeError, InvalidRequirement) as error:
         raise UsageError(f"the source's pyproject.toml can't be read: {error}") from None
     backend = system.get("build-backend", _LEGACY_BACKEND)
-    # Back ends ask for CMake only while they build, when a cell has no network.
+    # A setup.py that runs CMake seldom declares it, and a back end asks for it too late for the lock.
     if backend.startswith("scikit_build") or (snapshot.text("CMakeLists.txt") and "cmake" in setup.lower()):
         requires.append("cmake")
+    needs = read_needs(snapshot, tables.get("project", {}), backend)
     return Traits(
         has_python_build=bool(pyproject or setup),
         backend=backend,
         backend_path=system.get("backend-path", []),
-        requires=requires,
+        requires=[*requires, *needs.for_setup],
+        needs=needs,
         enforces_cuda_major=_enforces_cuda_major(setup),
         allows_any_compiler=any("allow-unsupported-compiler" in snapshot.text(name) for name in _BUILD_FILES),
         cutlass_paths=_cutlass_paths(snapshot, setup),

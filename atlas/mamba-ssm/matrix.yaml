@@ -1,6 +1,6 @@
-source: {pypi: causal-conv1d==1.7.0}
+source: {pypi: mamba-ssm}
 matrix:
-  cuda: "12.6"
-  torch: "2.7.1"
+  torch: "2.11"
+  arch: "9.0"
 build:
   workarounds: {narrow_gencode: true}  # only to save time: setup.py lists every architecture

@@ -1,0 +1,4 @@
+source: {pypi: auto-gptq}
+matrix:
+  torch: "2.11"
+  arch: "9.0"

@@ -1,0 +1,8 @@
+source: {pypi: causal-conv1d}
+matrix:
+  torch: ">=2.1"
+  arch: "9.0"
+sample: boundaries
+build:
+  workarounds: {narrow_gencode: true}  # only to save time: setup.py lists every architecture
+test: {pytest: tests, requires: [einops]}

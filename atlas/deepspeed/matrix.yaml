@@ -1,0 +1,7 @@
+source: {pypi: deepspeed}
+matrix:
+  torch: ">=2.1"
+sample: boundaries
+build:
+  jit:
+    run: "from deepspeed.ops.op_builder import FusedAdamBuilder; FusedAdamBuilder().jit_load()"

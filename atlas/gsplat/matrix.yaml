@@ -1,0 +1,4 @@
+source: {pypi: gsplat}
+matrix:
+  torch: "2.11"
+  arch: "9.0"

@@ -1,0 +1,5 @@
+source: {pypi: nerfacc}
+matrix:
+  torch: ">=2.1"
+sample: boundaries
+test: {pytest: tests}

@@ -1,0 +1,7 @@
+source: {pypi: optimum-quanto}
+matrix:
+  torch: ">=2.1"
+sample: boundaries
+build:
+  jit:
+    run: "from optimum.quanto.library.extensions.cuda import ext; ext.lib"

@@ -1,0 +1,4 @@
+source: {pypi: sam2}
+matrix:
+  torch: ">=2.1"
+sample: boundaries

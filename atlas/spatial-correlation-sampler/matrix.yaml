@@ -1,0 +1,4 @@
+source: {pypi: spatial-correlation-sampler}
+matrix:
+  torch: ">=2.1"
+sample: boundaries

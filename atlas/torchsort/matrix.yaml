@@ -1,0 +1,5 @@
+source: {pypi: torchsort}
+matrix:
+  torch: ">=2.1"
+sample: boundaries
+test: {pytest: tests}

@@ -1,0 +1,12 @@
+"""A wheel carries the atlas's results, and not its locks, or what a run left beside them."""
+
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class AtlasResults(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        for path in Path(self.root).glob("atlas/*/results.json"):
+            build_data["force_include"][str(path)] = f"knowngood/{path.relative_to(self.root)}"

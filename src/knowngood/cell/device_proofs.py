@@ -1,0 +1,92 @@
+"""For each value of `build.device_code`, the proof that a build has something for a GPU to run."""
+
+from collections.abc import Callable, Sequence
+
+from knowngood.binary.archs import how_it_runs
+from knowngood.builds import device_code
+from knowngood.causes import Cause
+from knowngood.cell.job import CellJob, Observations
+from knowngood.model import ONLY_FOR, Artifact, Finding
+from knowngood.versions import Arch
+
+_SWITCH_ON = (
+    "set the project's own switch for a CUDA build in `build.env`; it built for the CPU, or used a prebuilt file"
+)
+_OTHER_FORMS = "If it loads PTX or cubins, or only calls CUDA's libraries, say so in `build.device_code`"
+_FOR_THIS_ARCH = (
+    "pass TORCH_CUDA_ARCH_LIST on to nvcc, choose an `arch` that the project builds for, or set "
+    "`build.workarounds.narrow_gencode`"
+)
+
+
+def left_cuda_out(message: str, evidence: str, form: str) -> Finding:
+    fix = f"{_SWITCH_ON}. {_OTHER_FORMS}" if form == "linked" else _SWITCH_ON
+    return Finding.of(Cause.NO_DEVICE_CODE, message, evidence, fix)
+
+
+def _prove_arch(with_kernels: Sequence[Artifact], arch: Arch, seen: Observations) -> Finding | None:
+    unfit = [artifact for artifact in with_kernels if not how_it_runs(artifact.archs, arch.capability)]
+    held = [f"{artifact.path} {ONLY_FOR} {', '.join(artifact.archs)}" for artifact in unfit]
+    if len(unfit) < len(with_kernels):
+        seen.note(*held)
+        return None
+    message = f"no artifact holds a kernel that sm_{arch.number} can run"
+    if held:
+        return Finding.of(Cause.NO_DEVICE_CODE, message, "\n".join(held), _FOR_THIS_ARCH)
+    return left_cuda_out(message, "nvcc ran, and none of its kernels is in an artifact", "linked")
+
+
+def _prove_linked(job: CellJob, seen: Observations) -> Finding | None:
+    with_kernels = [artifact for artifact in seen.cell.artifacts if artifact.archs and seen.record.kernels]
+    return _prove_arch(with_kernels, job.planned.arch, seen)
+
+
+def _prove_files(job: CellJob, seen: Observations) -> Finding | None:
+    """A file that came with the source is there after a build for the CPU too, so it counts only beside its loader."""
+    files = [artifact for artifact in seen.cell.artifacts if artifact.kind == "device-code"]
+    if not files:
+        fix = "install them with the build, or list them in `build.artifacts`; else set the project's switch for CUDA"
+        return Finding.of(Cause.NO_DEVICE_CODE, "the build installed no PTX or cubin file with a kernel", fix=fix)
+    made_here = device_code.made_by_nvcc(seen.compilations)
+    if own := [file for file in files if file.sha256 in made_here]:
+        files, origin = own, "which this cell's nvcc made"
+    elif loader := _module_loader(job, seen):
+        origin = f"which this cell did not compile; it compiled the calls in {loader} that load such files"
+    else:
+        message = "the build neither compiled its device files nor any code that loads them"
+        return left_cuda_out(message, f"it only copied {_names(files)}", "files")
+    if unfit := _prove_arch(files, job.planned.arch, seen):
+        return unfit
+    seen.note(f"its kernels are in {_names(files)}, {origin}. Only a GPU shows that they load")
+    return None
+
+
+def _module_loader(job: CellJob, seen: Observations) -> str | None:
+    for artifact in (artifact for artifact in seen.cell.artifacts if artifact.kind != "device-code"):
+        called = device_code.called_by_own_code(seen.compilations, job.folder / "artifacts" / artifact.path)
+        if device_code.loads_modules(called):
+            return artifact.path
+    return None
+
+
+def _prove_calls(job: CellJob, seen: Observations) -> Finding | None:
+    callers = [artifact for artifact in seen.cell.artifacts if artifact.calls]
+    if not callers:
+        message = "nothing that the build compiled calls a CUDA library"
+        return left_cuda_out(message, f"no such call in {_names(seen.cell.artifacts)}", "none")
+    if seen.record.kernels and (unfit := _prove_linked(job, seen)):  # `none` excuses no kernel for another GPU
+        return unfit
+    seen.note(*(f"no kernel of its own was asked for: {each.path} calls {', '.join(each.calls)}" for each in callers))
+    return None
+
+
+def _names(artifacts: Sequence[Artifact]) -> str:
+    first = ", ".join(artifact.path for artifact in artifacts[:3])
+    return f"{first} and {len(artifacts) - 3} more" if len(artifacts) > 3 else first
+
+
+DEVICE_CODE_PROOFS: dict[str, Callable[[CellJob, Observations], Finding | None]] = {
+    "linked": _prove_linked,
+    "files": _prove_files,
+    "none": _prove_calls,
+}

@@ -1,0 +1,49 @@
+import argparse
+import time
+from pathlib import Path
+
+from knowngood.cli import console
+from knowngood.cli import options as shared
+from knowngood.errors import EXIT_ERROR
+from knowngood.plan.lock import Asking
+from knowngood.platforms import require_supported_platform
+from knowngood.report.atlas import write_site
+from knowngood.report.summary import counts
+from knowngood.report.text import shortest_path
+from knowngood.results.atlas import entry_paths, read_entry
+from knowngood.run.atlas import package_folders, refresh
+from knowngood.run.session import Options
+
+EXAMPLES = [
+    "knowngood atlas --update --budget 5h",
+    "knowngood atlas --package torchsort",
+    "knowngood atlas --site-only",
+]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("atlas"), metavar="DIR", help="default: atlas/")
+    parser.add_argument("--package", action="append", default=[], metavar="NAME", help="only this one; repeat for more")
+    parser.add_argument("--budget", type=shared.seconds, metavar="DURATION", help="start no cell after this time")
+    parser.add_argument("--cache-limit", type=shared.byte_size, metavar="SIZE", help="keep the cache within this")
+    parser.add_argument("--site", type=Path, metavar="DIR", help="where the site goes; default: site/ in the atlas")
+    parser.add_argument("--site-only", action="store_true", help="render the site from the results as they are")
+    shared.add_update(parser)
+    shared.add_engine(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    folders, errors = package_folders(options.folder, options.package), set[str]()
+    if not options.site_only:
+        require_supported_platform()
+        deadline = None if options.budget is None else time.monotonic() + options.budget
+        chosen = Options(engine=options.engine, cache_limit=options.cache_limit, deadline=deadline)
+        with console.progress_display() as progress:
+            errors = refresh(folders, Asking.ALWAYS if options.update else Asking.IF_UNLOCKED, chosen, progress)
+    entries = list(map(read_entry, entry_paths(options.folder).values()))
+    site = options.site or options.folder / "site"
+    write_site(entries, site)
+    lines = [f"{entry.project}: {counts(entry.all_cells)}" for entry in entries]
+    lines += [f"error: {cell} did not finish" for cell in sorted(errors)]
+    console.show("\n".join([*lines, f"site: {shortest_path(site / 'index.html')}"]))
+    return EXIT_ERROR if errors else 0

@@ -1,0 +1,25 @@
+"""Typed access to system_packages.toml."""
+
+import functools
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+
+@functools.cache
+def _table() -> dict[str, dict[str, list[str]]]:
+    return tomllib.loads(Path(__file__).with_name("system_packages.toml").read_text())
+
+
+def _package_with(kind: str, name: str) -> str | None:
+    matching = (package for package, row in _table().items() if any(fnmatchcase(name, p) for p in row.get(kind, [])))
+    return next(matching, None)
+
+
+def with_header(path: str) -> str | None:
+    return _package_with("headers", path)
+
+
+def with_library(name: str) -> str | None:
+    """`name` as it follows -l."""
+    return _package_with("libraries", name)

@@ -1,0 +1,102 @@
+"""The atlas as a static site: a front page of packages by torch release, and a page for each package."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from knowngood.causes import Cause
+from knowngood.files import write_atomically
+from knowngood.model import CellResult
+from knowngood.own_files import require_replaceable
+from knowngood.report.html import PAGE, render_page, template
+from knowngood.results.atlas import Entry, release_of
+from knowngood.results.store import RESULTS, as_json
+from knowngood.verdicts import FAILED, GOOD, Verdict
+from knowngood.versions import minor_of, natural_key
+
+
+@dataclass(frozen=True)
+class Mark:
+    style: str
+    sign: str
+    words: str
+
+
+_VERIFIED = Mark("verified", "✓✓", "verified on a GPU")
+_LOADS = Mark("loads", "✓", "builds and imports")
+_FAILS = Mark("failed", "✗", "fails")
+_LIKELY = Mark("between", "(✓)", "untested, between two that load")
+_UNLIKELY = Mark("between", "(✗)", "untested, between two that fail")
+_UNFINISHED = Mark("error", "…", "too large to finish")
+_RULED_OUT = Mark("unsupported", "–", "ruled out")
+_UNTESTED = Mark("never", "·", "untested")
+_LEGEND = (_VERIFIED, _LOADS, _FAILS, _LIKELY, _UNLIKELY, _UNFINISHED, _RULED_OUT, _UNTESTED)
+
+
+def _mark(cell: CellResult) -> Mark:
+    if cell.verdict in GOOD:
+        return _VERIFIED if cell.verdict is Verdict.VERIFIED else _LOADS
+    if cell.verdict in FAILED:
+        return _FAILS
+    if cell.between:
+        return _UNLIKELY if cell.between.cause else _LIKELY
+    if cell.cause == Cause.TIMEOUT:
+        return _UNFINISHED
+    return _RULED_OUT if cell.verdict is Verdict.UNSUPPORTED else _UNTESTED
+
+
+def _torch_of(cell: CellResult) -> str:
+    return minor_of(cell.axes.get("torch", ""))
+
+
+def _square(cells: Sequence[CellResult]) -> list[tuple[Mark, CellResult]]:
+    """A green and a red can share one torch, with two toolkits. Either says more than any other mark."""
+    marked = {_mark(cell): cell for cell in cells}
+    ranked = [mark for mark in _LEGEND if mark in marked]
+    shown = dict.fromkeys([*ranked[:1], *[_FAILS] * (_FAILS in marked)])
+    return [(mark, marked[mark]) for mark in shown]
+
+
+def _failures(cells: Sequence[CellResult]) -> dict[str, list[str]]:
+    """Each first finding's message, with the torch releases that it stands for."""
+    failures: dict[str, list[str]] = {}
+    for cell in sorted(cells, key=lambda cell: natural_key(_torch_of(cell))):
+        if cell.verdict in FAILED and cell.findings:
+            failures.setdefault(cell.findings[0].message, []).append(_torch_of(cell))
+    return failures
+
+
+def _row(entry: Entry, torches: Sequence[str]) -> dict[str, object]:
+    """Of one release: the last that was tested."""
+    tested = max(entry.cells, key=lambda cell: cell.tested_at or "", default=None)
+    release = release_of(tested, entry) if tested else entry.project.rpartition(" ")[2]
+    cells = [cell for cell in entry.all_cells if release_of(cell, entry) == release]
+    return {
+        "package": entry.package,
+        "release": release,
+        "squares": [_square([cell for cell in cells if _torch_of(cell) == torch]) for torch in torches],
+        "failures": _failures(cells),
+    }
+
+
+def render_front_page(entries: Sequence[Entry]) -> str:
+    cells = [cell for entry in entries for cell in entry.all_cells]
+    torches = sorted(set(filter(None, map(_torch_of, cells))), key=natural_key, reverse=True)
+    return template("atlas.html").render(
+        torches=torches,
+        rows=[_row(entry, torches) for entry in entries],
+        legend=[mark for mark in _LEGEND if mark in set(map(_mark, cells))],
+        date=max((cell.tested_at or "" for cell in cells), default="")[:10],
+        style=(PAGE / "page.css").read_text(encoding="utf-8"),
+    )
+
+
+def write_site(entries: Sequence[Entry], folder: Path) -> None:
+    pages = {folder / "index.html": render_front_page(entries)}
+    pages |= {folder / entry.package / "index.html": render_page(entry, []) for entry in entries}
+    for path in pages:
+        require_replaceable(path, "choose another folder with --site")
+    for path, page in pages.items():
+        write_atomically(path, page)
+    for entry in entries:  # for `lookup --from`
+        write_atomically(folder / entry.package / RESULTS, as_json(entry))

@@ -1,0 +1,96 @@
+"""The atlas: results for published packages, a folder for each."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from knowngood.errors import UsageError
+from knowngood.files import parse_json_document
+from knowngood.model import CellResult, Frozen, Results
+from knowngood.results.lookup import Answer, Query, look_up, value_of
+from knowngood.results.store import RESULTS
+from knowngood.versions import minor_of, natural_key
+
+
+class Installation(Frozen):
+    """What the cells' builds were given, and a user's needs too."""
+
+    builds_on_first_use: bool = False  # with torch's load(), so that installing compiles nothing
+    requires: list[str] = []
+    conda: list[str] = []
+    env: dict[str, str] = {}
+    args: list[str] = []
+
+
+class Entry(Results):
+    """A package's results. Each cell is for the release in its own `source`."""
+
+    package: str
+    installation: Installation
+
+
+@dataclass(frozen=True)
+class Wanted:
+    requirement: Requirement
+    entry: Entry | None
+
+
+def read_entry(path: Path) -> Entry:
+    return parse_json_document(Entry, path.read_bytes(), path)
+
+
+def entry_paths(atlas: Path) -> dict[str, Path]:
+    """By package."""
+    return {canonicalize_name(path.parent.name): path for path in sorted(atlas.glob(f"*/{RESULTS}"))}
+
+
+def find_package(text: str, atlas: Path) -> Wanted:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise UsageError(f"{text} is not a package such as torchsort or torchsort==0.1.10") from None
+    path = entry_paths(atlas).get(canonicalize_name(requirement.name))
+    return Wanted(requirement, read_entry(path) if path else None)
+
+
+def release_of(cell: CellResult, entry: Entry) -> str:
+    """A cell that was never tested waits for the release that the atlas follows."""
+    return (cell.source.name if cell.source else entry.project).rpartition(" ")[2]
+
+
+def cells_of(entry: Entry, requirement: Requirement) -> list[CellResult]:
+    """The newest release first, and in it the newest torch. None is stale, since each names its release."""
+
+    def age(cell: CellResult) -> tuple[Version, object]:
+        return Version(release_of(cell, entry)), natural_key(value_of(cell, "torch") or "")
+
+    cells = [cell for cell in entry.all_cells if requirement.specifier.contains(release_of(cell, entry), True)]
+    named = (cell.but(package=entry.package, version=release_of(cell, entry), stale=False) for cell in cells)
+    return sorted(map(_with_observed_axes, named), key=age, reverse=True)
+
+
+def _with_observed_axes(cell: CellResult) -> CellResult:
+    """Whoever asks knows nothing of which values our config names, and which it leaves to their defaults."""
+    observed: dict[str, str] = {
+        axis: minor_of(cell.versions[axis]) for axis in ("cuda", "python") if axis in cell.versions
+    }
+    if "compiler" in cell.versions:
+        observed["compiler"] = cell.versions["compiler"].partition(".")[0]
+    return cell.but(axes=observed | cell.axes)
+
+
+def look_up_package(cells: list[CellResult], query: Query, require_verified: bool) -> Answer:
+    """The matches keep their order, newest first. A gap has no observed values, so its torch alone decides."""
+    answer = look_up(cells, query, require_verified)
+    places = {cell.id: place for place, cell in enumerate(cells)}
+    untested = [cell for cell in cells if cell.verdict is None]
+    gaps = look_up(untested, {axis: value for axis, value in query.items() if axis == "torch"})
+    return replace(
+        answer,
+        matches=sorted(answer.matches, key=lambda cell: places[cell.id]),
+        between=gaps.between,
+        never_tested=max(answer.never_tested, gaps.never_tested),
+    )

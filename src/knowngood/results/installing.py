@@ -1,0 +1,39 @@
+"""The commands that install a package as one of its cells built it. Values are quoted, since people paste these."""
+
+import shlex
+
+from packaging.requirements import Requirement
+
+from knowngood.model import CellResult
+from knowngood.results.atlas import Entry, release_of
+from knowngood.results.lookup import Query
+from knowngood.results.routes import install_toolkit
+from knowngood.versions import CudaVersion, TorchVersion
+
+_USUAL_TOOLS = ["setuptools", "wheel", "ninja"]
+
+
+def install_commands(entry: Entry, cell: CellResult, here: Query) -> list[str]:
+    """The last one installs it. `here` has what this machine has."""
+    how, steps = entry.installation, []
+    if "cuda" not in here and "cuda" in cell.axes:
+        steps.append(install_toolkit(CudaVersion.parse(cell.axes["cuda"])))
+    if how.conda:
+        steps.append(f"conda install -c conda-forge {shlex.join(how.conda)}")
+    tools = {Requirement(text).name: text for text in [*_USUAL_TOOLS, *how.requires]}
+    # Naming torch keeps a dependency of the package from replacing it.
+    torch = [f"torch=={TorchVersion.parse(cell.axes['torch']).release}"] if "torch" in cell.axes else []
+    wanted = [f"{entry.package}=={release_of(cell, entry)}", *torch]
+    if how.builds_on_first_use:
+        return [*steps, shlex.join(["pip", "install", "ninja", *wanted])]
+
+    arch = here.get("gpu") or cell.build_settings.get("TORCH_CUDA_ARCH_LIST")
+    variables = how.env | ({"TORCH_CUDA_ARCH_LIST": arch} if arch else {})
+    settings = [
+        f"-C--build-option={text}" if text.startswith("-") or "=" not in text else f"-C{text}" for text in how.args
+    ]
+    # pip's cache may hold a wheel that was built for another torch.
+    from_source = ["--no-build-isolation", "--no-cache-dir", "--no-binary", entry.package]
+    build = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    build.append(shlex.join(["pip", "install", *from_source, *settings, *wanted]))
+    return [*steps, f"{shlex.join(['pip', 'install', *tools.values()])} && {' '.join(build)}"]

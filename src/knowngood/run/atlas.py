@@ -1,0 +1,133 @@
+"""Refreshing the atlas: the newest cell of every package first, then their boundaries, then the gaps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from knowngood.builds.settings import force_switches
+from knowngood.config.load import load_project
+from knowngood.config.values import suggestion
+from knowngood.errors import UsageError
+from knowngood.files import write_atomically
+from knowngood.model import CellResult, Untested
+from knowngood.plan.lock import Asking
+from knowngood.plan.planner import Plan, PlannedCell, Planner
+from knowngood.progress import Progress
+from knowngood.results.atlas import Entry, Installation, read_entry
+from knowngood.results.gaps import with_gaps_described
+from knowngood.results.precedence import Origin
+from knowngood.results.store import RESULTS, Store, as_json
+from knowngood.run.identity import settings_of
+from knowngood.run.matrix import run_matrix
+from knowngood.run.session import Options
+from knowngood.verdicts import Verdict
+from knowngood.versions import natural_key
+
+CONFIG = "matrix.yaml"
+
+
+class Package:
+    """One folder of the atlas. Runs write to its reports/ as any project's do, and `publish` takes from there."""
+
+    def __init__(self, folder: Path, asking: Asking, progress: Progress) -> None:
+        self._folder, self._progress = folder, progress
+        self._store, self._published = Store(folder.resolve() / "reports"), folder / RESULTS
+        project = load_project(folder / CONFIG)
+        self._name = Requirement(project.config.source.pypi).name if project.config.source.pypi else ""
+        if canonicalize_name(self._name) != canonicalize_name(folder.name):
+            raise project.error(["source"], f"an atlas takes releases from the index: give {{pypi: {folder.name}}}")
+        planner = Planner(project, asking, [self._store.folder], progress)
+        self._plan = replace(planner.plan(*planner.select([])), seeks_boundaries=project.config.sample == "boundaries")
+        planner.lock.save(whole_matrix=True)
+        self.errors: set[str] = set()
+        if self._published.exists():  # a new checkout has no reports/
+            known = read_entry(self._published).cells
+            self._store.change(lambda stored: self._store.combine(stored, known, Origin.ELSEWHERE))
+
+    def run_newest(self, options: Options) -> None:
+        runnable = [planned for planned in self._plan.cells if planned.can_run]
+        newest = max(runnable, key=lambda planned: natural_key(planned.cell.id), default=None)
+        self._run(lambda planned: planned is newest or not planned.can_run, replace(options, fills_gaps=False))
+
+    def run_boundaries(self, options: Options) -> None:
+        self.fill_gaps(replace(options, fills_gaps=False))
+
+    def fill_gaps(self, options: Options) -> None:
+        self._run(lambda planned: planned.cell.id not in self.errors, options)
+
+    def _run(self, is_chosen: Callable[[PlannedCell], bool], options: Options) -> None:
+        others = [planned.cell for planned in self._plan.cells if not is_chosen(planned)]
+        plan = replace(self._plan, cells=list(filter(is_chosen, self._plan.cells)), unselected=others)
+        try:
+            answered = run_matrix(plan, replace(options, keeps_results=True), self._store, self._progress)
+        finally:
+            self._publish()
+        self.errors |= {cell.id for cell in self._store.read().cells if cell.verdict is Verdict.ERROR} & answered
+
+    def _publish(self) -> None:
+        release, settings = self._plan.cells[0].snapshot.info.name, settings_of(self._plan.project.config)
+        known = (cell.last_known or cell for cell in self._store.read().cells)
+        cells = [_as_published(cell, release) for cell in known if not cell.inputs or cell.inputs.settings == settings]
+        ids = {cell.id for cell in cells}
+        untested = [Untested(**planned.cell.model_dump()) for planned in self._plan.cells if planned.cell.id not in ids]
+        entry = Entry(
+            package=self._name,
+            project=release,
+            config=CONFIG,
+            installation=_installation(self._plan),
+            cells=cells,
+            never_tested=untested,
+        )
+        write_atomically(self._published, as_json(with_gaps_described(entry)))
+
+
+def _as_published(cell: CellResult, release: str) -> CellResult:
+    """Without the log's lines, which quote the package's code. A newer patch of a tool leaves it true for its date."""
+    is_of_another_release = bool(cell.source and cell.source.name != release)
+    return cell.but(log=None, log_excerpt=None, reused=False, loaded_with=[], stale=is_of_another_release)
+
+
+def _installation(plan: Plan) -> Installation:
+    build, first = plan.project.config.build, plan.cells[0]
+    asked = [*first.traits.requires, *build.requires] if build.kind == "wheel" else build.requires
+    return Installation(
+        builds_on_first_use=build.kind == "jit",
+        requires=[text for text in asked if Requirement(text).name != "torch"],
+        conda=build.conda,
+        env=force_switches(first.snapshot) | build.env,
+        args=build.args,
+    )
+
+
+def package_folders(atlas: Path, names: Sequence[str]) -> list[Path]:
+    """Those that have waited longest first, so that each has its turn over several nights."""
+    folders = {canonicalize_name(path.parent.name): path.parent for path in sorted(atlas.glob(f"*/{CONFIG}"))}
+    if not folders:
+        raise UsageError(f"{atlas} holds no package", f"start one with `knowngood init --pypi NAME {atlas}/NAME`")
+    for name in names:
+        if canonicalize_name(name) not in folders:
+            raise UsageError(f"{atlas} has no package {name}", suggestion(name, folders))
+    return sorted({folders[canonicalize_name(name)] for name in names} or folders.values(), key=_last_tested)
+
+
+def _last_tested(folder: Path) -> tuple[str, str]:
+    cells = read_entry(folder / RESULTS).cells if (folder / RESULTS).exists() else []
+    return max((cell.tested_at or "" for cell in cells), default=""), folder.name
+
+
+def refresh(folders: Sequence[Path], asking: Asking, options: Options, progress: Progress) -> set[str]:
+    """Gives the cells that ended in an error. A package whose turn does not come keeps its lock and its results."""
+    packages: dict[Path, Package] = {}
+    steps = [Package.run_newest, Package.run_boundaries, *[Package.fill_gaps] * (options.deadline is not None)]
+    for step in steps:
+        for folder in folders:
+            if packages and options.is_out_of_time:
+                break
+            progress.note(folder.name)
+            if folder not in packages:
+                packages[folder] = Package(folder, asking, progress)
+            step(packages[folder], options)
+    return {f"{folder.name} {cell}" for folder, package in packages.items() for cell in package.errors}

@@ -1,0 +1,92 @@
+"""The packages and the Python that a project says it needs."""
+
+import configparser
+import contextlib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from email.parser import HeaderParser
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from knowngood.sources.script import UNKNOWN, Script, called_name, is_known, items_of
+from knowngood.sources.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Needs:
+    packages: tuple[str, ...] = ()
+    python: str = ""
+    for_setup: tuple[str, ...] = ()  # setuptools' `setup_requires`
+    is_complete: bool = True  # else only its build back end can tell
+
+
+def requirements_in(texts: Iterable[str]) -> tuple[str, ...]:
+    """Without comments, pip's options and addresses, none of which an index can answer."""
+    found = []
+    for text in texts:
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(text.partition("#")[0].strip())
+            if not requirement.url and "extra ==" not in str(requirement.marker):
+                found.append(str(requirement))
+    return tuple(found)
+
+
+def needs_in_metadata(text: str) -> Needs:
+    headers = HeaderParser().parsestr(text)
+    return Needs(requirements_in(headers.get_all("Requires-Dist", [])), headers.get("Requires-Python", ""))
+
+
+def read_needs(snapshot: Snapshot, project: Mapping[str, Any], backend: str) -> Needs:
+    """`project` is that table of pyproject.toml."""
+    setup = _Setup(snapshot)
+    dynamic = project.get("dynamic", []) if project else ["dependencies", "requires-python"]
+    packages = setup.lines("install_requires") if "dependencies" in dynamic else project.get("dependencies", [])
+    python = "".join(setup.lines("python_requires")) if "requires-python" in dynamic else project.get("requires-python")
+    for_setup = setup.lines("setup_requires")
+    if project and "dependencies" in dynamic and not packages:  # the back end has a way of its own to find them
+        packages = [UNKNOWN]
+
+    needs = Needs(requirements_in(packages), str(python or ""), requirements_in(for_setup))
+    if backend.startswith("setuptools.") and is_known([*packages, needs.python, *for_setup]):
+        return needs
+    likely = _likely_needs(snapshot)
+    return replace(
+        needs,
+        packages=needs.packages if packages and is_known(packages) else likely.packages,
+        python=needs.python if is_known(needs.python) else likely.python,
+        is_complete=False,
+    )
+
+
+class _Setup:
+    """The arguments of `setup()`, and setup.cfg behind them."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._script = Script(snapshot.text("setup.py"), "setup.py")
+        self._call = next((call for call in self._script.calls() if called_name(call) == "setup"), None)
+        self._has_script = bool(snapshot.text("setup.py"))
+        self._options = configparser.ConfigParser(interpolation=None, strict=False)
+        with contextlib.suppress(configparser.Error):  # the build will say what is wrong with it
+            self._options.read_string(snapshot.text("setup.cfg").removeprefix("\ufeff"))
+
+    def lines(self, name: str) -> list[str]:
+        if self._has_script and not self._call:
+            return [UNKNOWN]
+        value = self._script.argument(self._call, name) if self._call else None
+        if value is None:
+            value = self._options.get("options", name, fallback="").replace("file:", UNKNOWN)
+        return [line for item in items_of(value) for line in item.splitlines()]
+
+
+def _likely_needs(snapshot: Snapshot) -> Needs:
+    """As its release was made, or else as the one file of requirements that setup.py names."""
+    released = needs_in_metadata(snapshot.text("PKG-INFO"))
+    of_setuptools = [name for name in snapshot.names if re.fullmatch(r"(src/)?[^/]+\.egg-info/requires\.txt", name)]
+    named = set(re.findall(r"""["']([\w/]*requirements\.txt)["']""", snapshot.text("setup.py")))
+    files = of_setuptools if snapshot.text("PKG-INFO") else list(named)
+    listed = snapshot.text(files[0]).removeprefix("\ufeff") if len(files) == 1 else ""
+    packages = released.packages or requirements_in(re.split(r"(?m)^\[", listed)[0].splitlines())
+    # An exact torch is often just the one that was installed where the release was made.
+    return replace(released, packages=tuple("torch" if text.startswith("torch==") else text for text in packages))

@@ -1,0 +1,32 @@
+"""What `init` found out about a project."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+Kind = Literal["wheel", "jit", "make", "cmake"]
+# Folders whose code a project's usual build leaves alone.
+ASIDE = re.compile(r"(?i)(^|/)(tests?|examples?|samples?|demos?|bench(marks?)?|docs?|hip|rocm)/")
+
+
+@dataclass
+class Survey:
+    kind: Kind
+    uses_torch: bool = False
+    uses_cutlass: bool = False
+    has_own_cutlass: bool = False
+    cutlass_variable: str | None = None
+    arch: str | None = None
+    old_standard: str | None = None
+    device_code: Literal["linked", "files", "none"] = "linked"
+    env: dict[str, str] = field(default_factory=dict)
+    args: list[str] = field(default_factory=list)
+    requires: list[str] = field(default_factory=list)
+    conda: list[str] = field(default_factory=list)
+    loads: list[dict[str, str | list[str]]] = field(default_factory=list)  # entries of `build.jit`
+    command: str = ""
+    artifacts: list[str] = field(default_factory=list)
+    tests: str | None = None
+    test_requires: list[str] = field(default_factory=list)
+    build_text: str = ""  # of the build that will run, and of no other
+    traps: list[str] = field(default_factory=list)

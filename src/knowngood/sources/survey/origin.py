@@ -1,0 +1,47 @@
+"""The source that `init` is pointed at, before there is a config or a lock."""
+
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from knowngood.errors import UsageError
+from knowngood.fetch import git
+from knowngood.model import Source
+from knowngood.redaction import redact
+from knowngood.sources import published
+from knowngood.sources.folder import list_source
+from knowngood.sources.snapshot import Snapshot
+
+Origin = tuple[Path, dict[str, str]]  # its files on this machine, and the config's `source` for it
+
+
+def from_index(wanted: str) -> Origin:
+    """The config names the exact release, since that is the one which was read."""
+    try:
+        requirement = Requirement(wanted)
+    except InvalidRequirement:
+        raise UsageError(f"--pypi {wanted}: this is not a name such as torchsort or torchsort==0.1.10") from None
+    if requirement.url:
+        raise UsageError("--pypi takes a release on the index, not an address", "use --git for a repository")
+    try:
+        package, kind = published.pin_release(wanted, "sdist"), {}
+    except UsageError as no_sdist:
+        try:  # a package that builds with load() carries its sources in its wheel
+            package, kind = published.pin_release(wanted, "wheel"), {"kind": "wheel"}
+        except UsageError:
+            raise no_sdist from None
+    return published.fetch_release(package, may_download=True), {"pypi": f"{package.name}=={package.version}", **kind}
+
+
+def from_repository(url: str, ref: str | None) -> Origin:
+    address = git.address(url, Path.cwd())
+    repository = git.Repository(address)
+    root = published.fetch_commit(repository, repository.resolve(ref or "HEAD"), may_download=True)
+    # People commit the config. An SSH address's user is no secret, and is needed.
+    return root, {"git": redact(address) if address.startswith("http") else address} | ({"ref": ref} if ref else {})
+
+
+def snapshot_of(root: Path, subdir: str | None, is_local: bool) -> Snapshot:
+    if subdir and not ((root / subdir).is_dir() and (root / subdir).resolve().is_relative_to(root.resolve())):
+        raise UsageError(f"--subdir {subdir}: the source has no such folder")
+    return Snapshot(root, tuple(list_source(root, [], is_local)[0]), subdir or ".", Source())

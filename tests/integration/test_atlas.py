@@ -1,0 +1,58 @@
+"""An atlas of one small package on a local index, from its first refresh to a look-up and its site."""
+
+import json
+
+import pytest
+from support import servers
+from support.project import KERNEL, ONE_LIBRARY, Project, knowngood
+
+from knowngood.files import remove_tree
+
+SOURCE = (
+    f"#if __GNUC__ > 12\n#error <b>too new</b>\n#endif\nint secret_line_of_theirs = __GNUC__ > 12 ? no : 0;\n{KERNEL}"
+)
+
+
+@pytest.fixture
+def atlas(tmp_path, server):
+    releases = {}
+
+    def publish(version, source):
+        releases[f"demo-{version}.tar.gz"] = servers.tar_of({f"demo-{version}/k.cu": source.encode()}, "w:gz")
+        server.serve_project("/simple", "demo", releases)
+
+    def command(*arguments, **options):
+        return knowngood(*arguments, cwd=tmp_path, env={"PIP_INDEX_URL": f"{server.url}/simple"}, **options)
+
+    publish("1.0", SOURCE)
+    matrix = {"cuda": "12.6", "compiler": ["gcc-12", "gcc-13"]}
+    project = Project(tmp_path / "atlas/demo").configure(source={"pypi": "demo"}, matrix=matrix, build=ONE_LIBRARY)
+    return project, publish, command
+
+
+def test_a_refresh_keeps_what_is_known_and_a_new_release_inherits_nothing(atlas, tmp_path, docker_client):
+    project, publish, command = atlas
+
+    def answer(wanted, status=0):
+        found = json.loads(command("lookup", wanted, "--from", "atlas", "--json", status=status).stdout)
+        return [[(c["package"], c["version"], c["axes"]["compiler"]) for c in found[k]] for k in ("matches", "failing")]
+
+    command("atlas", "--budget", "0s")
+    assert answer("demo", status=1) == [[], []]
+    assert "1 loads, 1 build-failed" in command("atlas").stdout
+    assert answer("Demo") == [[("demo", "1.0", "gcc-12")], [("demo", "1.0", "gcc-13")]]
+    assert "tested today" in command("lookup", "demo", "--from", "atlas").stdout
+    assert "it has 1.0" in command("lookup", "demo==2", "--from", "atlas", status=1).stdout
+    published = (project.folder / "results.json").read_text()
+    assert "secret_line_of_theirs" not in published
+
+    remove_tree(project.folder / "reports")  # as in a new checkout
+    assert "building" not in command("atlas").stderr
+    assert (project.folder / "results.json").read_text() == published
+
+    publish("2.0", KERNEL)
+    project.edit("matrix.yaml", "pypi: demo", "pypi: demo>=2")
+    command("atlas", "--budget", "0s")
+    assert answer("demo==2.0", status=1) == [[], []]
+    assert answer("demo==1.0")[0] == [("demo", "1.0", "gcc-12")]
+    command("lookup", "--from", "atlas/site/demo", status=1)  # its page is about 2.0 by now
