@@ -5,3 +5,4 @@ sample: boundaries
 build:
   jit:
     run: "from deepspeed.ops.op_builder import FusedAdamBuilder; FusedAdamBuilder().jit_load()"
+test: {compare: checks.py}

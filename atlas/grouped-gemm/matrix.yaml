@@ -1,5 +1,8 @@
 source: {pypi: grouped-gemm}
 matrix:
   torch: ">=2.1"
+  cutlass: pinned
 sample: boundaries
-test: {pytest: grouped_gemm/ops_test.py, requires: [absl-py, numpy]}
+build:
+  env: {GROUPED_GEMM_CUTLASS: "1"}  # without it the project uses cuBLAS
+test: {compare: checks.py}

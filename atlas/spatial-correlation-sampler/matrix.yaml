@@ -2,3 +2,4 @@ source: {pypi: spatial-correlation-sampler}
 matrix:
   torch: ">=2.1"
 sample: boundaries
+test: {compare: checks.py}

@@ -2,4 +2,4 @@ source: {pypi: torchsort}
 matrix:
   torch: ">=2.1"
 sample: boundaries
-test: {pytest: tests}
+test: {compare: checks.py}

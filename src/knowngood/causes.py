@@ -161,7 +161,7 @@ class Cause(StrEnum):
     )
     REMOVED_API = (
         "removed-api", _BUILD, "combination",
-        "torch, CUDA or CCCL lacks a name that the code uses",
+        "torch, CUDA, CCCL or Python's own tools lack a name that the code uses",
         "port the code to the current interface, or use the versions that it was written for",
     )
     CUTLASS_MISSING = (

@@ -1,5 +1,7 @@
 """Other people's kinds of project: what their builds need, where their device code is, and every error in one run."""
 
+import zipfile
+
 import pytest
 from support import servers
 from support.project import KERNEL, ONE_LIBRARY, PLAIN, WITH_TORCH, causes, outcome
@@ -169,3 +171,10 @@ def test_init_starts_from_a_release_or_a_repository(project, server, git, tmp_pa
     project.command("init", "--git", "../upstream", "--subdir", "ext")
     cell = project.run_one(*HOST)
     assert (cell["verdict"], cell["source"]["commit"]) == ("loads", head)
+
+    project.edit("matrix.yaml", "# test: {compare", "test: {compare").write({"checks.py": "CHECKS = {}  # ours"})
+    project.run_one(*HOST)
+    project.command("bundle", "--to", tmp_path / "bundle.pyz")
+    with zipfile.ZipFile(tmp_path / "bundle.pyz") as bundle:
+        assert b"CHECKS = {}  # ours" in map(bundle.read, bundle.namelist())
+    assert "older source" in project.write({"checks.py": "CHECKS = {}"}).command("lookup", status=1).stdout

@@ -108,10 +108,20 @@ def test_a_load_call_that_cant_be_read_is_run(init):
 
 
 def test_tests_are_set_with_the_packages_that_the_project_names_for_them(init):
-    test = "import os\nimport scipy\nimport unheard_of\nimport torch\ndef test_it(): pass"
+    test = "import os\nimport scipy\nimport torch\ndef test_it(): pass"
     setup = f'setup(ext_modules=[{EXTENSION}], extras_require={{"test": ["scipy", "unused"]}})'
     found = init({**KERNEL, "setup.py": setup, "tests/unit/test_a.py": test}).test
     assert (found.pytest, found.requires) == ("tests", ["scipy"])
+
+
+def test_a_test_that_needs_an_unknown_package_is_left_out_and_named(init, capsys):
+    tests = {
+        "tests/test_a.py": "import e\ndef test_it(): pass",
+        "tests/test_b.py": "import unheard_of\ndef test_it(): 0",
+    }
+    found = init({**KERNEL, "setup.py": EXTENSION, "requirements.txt": "unheard_of @ git+file:///x", **tests}).test
+    assert (found.pytest, found.requires) == ("tests/test_a.py", [])
+    assert "unheard_of" in capsys.readouterr().out
 
 
 BY_SYSTEM = """

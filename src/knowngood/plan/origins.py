@@ -79,6 +79,17 @@ def _find_tree(project: Project, ref: str | None, lock: Lock) -> _Tree:
     return _Tree(root, subdir, os.path.basename(os.path.realpath(root / subdir)), is_local=True)
 
 
+def _with_compare_file(project: Project, tree: _Tree) -> Path:
+    """Nobody can put one into someone else's source, so it may lie beside the config."""
+    compare = project.config.test.compare
+    if not (compare and project.config.source.is_foreign and (project.folder / compare).is_file()):
+        return tree.root
+    name = os.path.normpath(os.path.join(tree.subdir, compare))
+    if (tree.root / name).exists():
+        return tree.root
+    return published.with_file(tree.root, name, (project.folder / compare).read_bytes())
+
+
 def _output_folders(project: Project, outputs: Collection[Path]) -> list[Path]:
     """Those that are left out whole. reports/ is one once it was used, also for a run that writes elsewhere."""
     reports = project.folder / "reports"
@@ -91,9 +102,9 @@ def take_snapshot(
     project: Project, ref: str | None, lock: Lock, outputs: Collection[Path], progress: Progress
 ) -> Snapshot:
     tree = _find_tree(project, ref, lock)
-    root, subdir = tree.root, tree.subdir
-    if not (root / subdir).is_dir():
-        raise project.error(["source", "subdir"], f"the source has no folder {subdir}")
+    if not (tree.root / tree.subdir).is_dir():
+        raise project.error(["source", "subdir"], f"the source has no folder {tree.subdir}")
+    root, subdir = _with_compare_file(project, tree), tree.subdir
     leave_out = [project.lock_path, cache_root(), *_output_folders(project, outputs)]
     checkout = checkout_of(root) if tree.is_local else None
     try:

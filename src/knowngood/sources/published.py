@@ -1,6 +1,8 @@
 """Sources that are fetched: a commit of a repository, or a release on the package index."""
 
+import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +12,7 @@ from packaging.requirements import Requirement
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import archives, http, index
 from knowngood.fetch.git import Repository
-from knowngood.files import cache_root, walk_files
+from knowngood.files import cache_root, digest_of, passes_a_link, walk_files, write_atomically
 from knowngood.model import Package
 
 
@@ -64,3 +66,17 @@ def fetch_release(package: Package, may_download: bool) -> Path:
         return entries[0] if len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink() else tree
 
     return _fetched_once(package.sha256, fill, may_download)
+
+
+def with_file(root: Path, name: str, content: bytes) -> Path:
+    """A fetched source and one file more. The others are hard links."""
+
+    def fill(scratch: Path) -> Path:
+        tree = scratch.resolve() / "tree"
+        shutil.copytree(root, tree, symlinks=True, copy_function=os.link)
+        if passes_a_link(tree / name):
+            raise UsageError(f"{name} can't be added to the source, which has a link in that place", "rename it")
+        write_atomically(tree / name, content)
+        return tree
+
+    return _fetched_once(digest_of(root.name, name, hashlib.sha256(content).hexdigest()), fill, may_download=True)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 import tomllib
 from collections.abc import Iterator, Sequence
 
@@ -12,25 +13,50 @@ from knowngood.sources.traits import Traits
 
 _TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _TEST_FOLDER = re.compile(r"(.*?/)?tests?(?=/)")
+_IMPORT = re.compile(r"(?m)^(?:import|from) (\w+)")
+_USUAL_PACKAGES = {
+    **{name: name for name in ("numpy", "scipy", "einops", "packaging", "hypothesis", "parameterized", "tqdm")},
+    **{"absl": "absl-py", "yaml": "pyyaml", "PIL": "pillow", "typing_extensions": "typing-extensions"},
+}
 
 
 def find_tests(survey: Survey, snapshot: Snapshot, files: Sequence[str], traits: Traits) -> None:
+    """Without those that need an unknown package, since they would fail every cell."""
+    folder, tests = _test_files(snapshot, files)
+    # A module's name may be someone else's on the index, so only one that we know or the project requires is taken.
+    packages = {name: name for name in _named_on_the_index(snapshot, files)} | _USUAL_PACKAGES
+    had = _modules_in_a_cell(snapshot, files) - packages.keys()
+    had |= set(map(_name_in, traits.needs.packages))
+    needs = {test: set(_IMPORT.findall(snapshot.text(test))) - had - {"torch", "triton", "pytest"} for test in tests}
+    runnable = [test for test in tests if needs[test] <= packages.keys()]
+    if unknown := sorted(set().union(*needs.values()) - packages.keys()):
+        left_out = f"{len(tests) - len(runnable)} of the {len(tests)} test files in {folder or 'the project'}"
+        survey.traps.append(f"{left_out} are left out: nothing says which package has {', '.join(unknown[:5])}")
+    survey.tests = shlex.quote(folder) if folder and not unknown else shlex.join(runnable)
+    survey.test_requires = sorted({packages[module] for test in runnable for module in needs[test]})
+
+
+def _test_files(snapshot: Snapshot, files: Sequence[str]) -> tuple[str | None, list[str]]:
+    """The nearest folder of tests, with its files; else those that lie among the code and mention CUDA."""
     tests = [name for name in files if _TEST_FILE.search(name) and "def test" in snapshot.text(name)]
     if folder := min((found[0] for found in map(_TEST_FOLDER.match, tests) if found), key=len, default=None):
-        tests, survey.tests = [name for name in tests if name.startswith(f"{folder}/")], shlex.quote(folder)
-    else:
-        tests = [name for name in tests if "cuda" in snapshot.text(name)]
-        survey.tests = shlex.join(tests)
-    imported = {name for test in tests for name in re.findall(r"(?m)^(?:import|from) (\w+)", snapshot.text(test))}
-    # A module's name may be someone else's on the index, so only one that the project itself requires is taken.
-    named = {"numpy", *map(_name_in, _optional_requirements(snapshot, files))}
+        return folder, [name for name in tests if name.startswith(f"{folder}/")]
+    return None, [name for name in tests if "cuda" in snapshot.text(name)]
+
+
+def _modules_in_a_cell(snapshot: Snapshot, files: Sequence[str]) -> set[str]:
+    """Python's and the project's own. An extension's name stands in setup.py as a text."""
     own = {part.removesuffix(".py") for name in files for part in name.split("/")}
-    had = {"torch", "triton", "pytest", *map(_name_in, traits.needs.packages)}
-    survey.test_requires = sorted((imported & named) - own - had)
+    return own | set(re.findall(r"""["'](\w+)["']""", snapshot.text("setup.py"))) | sys.stdlib_module_names
 
 
 def _name_in(requirement: str) -> str:
-    return re.split(r"[^\w-]", requirement.strip())[0].lower()
+    return re.split(r"[^\w-]", requirement.strip())[0].lower().replace("-", "_")
+
+
+def _named_on_the_index(snapshot: Snapshot, files: Sequence[str]) -> set[str]:
+    requirements = list(_optional_requirements(snapshot, files))
+    return set(map(_name_in, requirements)) - {_name_in(text) for text in requirements if "@" in text}
 
 
 def _optional_requirements(snapshot: Snapshot, files: Sequence[str]) -> Iterator[str]:
@@ -40,6 +66,7 @@ def _optional_requirements(snapshot: Snapshot, files: Sequence[str]) -> Iterator
     tables = tomllib.loads(snapshot.text("pyproject.toml").removeprefix("\ufeff"))
     for groups in (tables.get("project", {}).get("optional-dependencies", {}), tables.get("dependency-groups", {})):
         yield from (str(text) for group in groups.values() for text in group)
+    yield from (f"{name} @ elsewhere" for name in tables.get("tool", {}).get("uv", {}).get("sources", {}))
     script = Script(snapshot.text("setup.py"), "setup.py")
     for call in (call for call in script.calls() if called_name(call) == "setup"):
         for keyword in ("extras_require", "tests_require"):
