@@ -8,9 +8,7 @@ from support.project import KERNEL, ONE_LIBRARY, Project, knowngood
 
 from knowngood.files import remove_tree
 
-SOURCE = (
-    f"#if __GNUC__ > 12\n#error <b>too new</b>\n#endif\nint secret_line_of_theirs = __GNUC__ > 12 ? no : 0;\n{KERNEL}"
-)
+SOURCE = f"#if __GNUC__ > 12\nint secret_line_of_theirs = unknown;\n#endif\n{KERNEL}"
 
 
 @pytest.fixture
