@@ -44,6 +44,7 @@ class Uv:
     """
 
     first_indexes: Sequence[str] = ()
+    releases_only: bool = False  # but for a pre-release that is asked for by name
 
     def resolve(
         self, requirements: Sequence[str], python: str, pins: Sequence[str] = (), without: Sequence[str] = ()
@@ -67,6 +68,8 @@ class Uv:
     ) -> str:
         """As a requirements file that names each one's index."""
         arguments = [*_compile_for(python), "--constraints", "pins.txt", "--excludes", "without.txt"]
+        if self.releases_only:
+            arguments += ["--prerelease", "explicit"]
         inputs = {"in.txt": requirements, "pins.txt": pins, "without.txt": without}
         return self._run(_unresolved(requirements), [*arguments, "--emit-index-annotation", "--no-annotate"], inputs)
 

@@ -83,8 +83,9 @@ def find_obstacles(
     """Those of a package's own dependencies that can't be had together with what is `required`, and why."""
 
     def can_be_had(requirements: Sequence[str], beside: Installed) -> bool:
+        # Where a release needs an sdist, uv would go on to a pre-release, which no user gets.
         try:
-            _beside(beside, [*required, *requirements], python, uv.Uv().choose_versions)
+            _beside(beside, [*required, *requirements], python, uv.Uv(releases_only=True).choose_versions)
         except uv.ConflictError:
             return False
         return True
