@@ -8,6 +8,7 @@ import torch
 # The library alone, since the package needs dependencies that have no wheel.
 spec = importlib.util.spec_from_file_location("_C", os.path.join(os.environ["KNOWNGOOD_ARTIFACTS"], "sam2", "_C.so"))
 library = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(library)
 
 
 def areas(mask):

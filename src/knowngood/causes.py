@@ -261,7 +261,7 @@ class Cause(StrEnum):
     TEST_FAILED = (
         "test-failed", _KERNEL, "unknown",
         "A test failed, or its output was not as required",
-        "see kernels.log",
+        "run that test alone on a GPU; if every cell fails it, suspect the test",
     )
     NO_KERNEL_RAN = (
         "no-kernel-ran", _KERNEL, "source",

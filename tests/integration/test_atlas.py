@@ -54,3 +54,7 @@ def test_a_refresh_keeps_what_is_known_and_a_new_release_inherits_nothing(atlas,
     assert answer("demo==2.0", status=1) == [[], []]
     assert answer("demo==1.0")[0] == [("demo", "1.0", "gcc-12")]
     command("lookup", "--from", "atlas/site/demo", status=1)  # its page is about 2.0 by now
+
+    project.edit("matrix.yaml", "-arch=sm_80", "-arch=sm_86")
+    command("atlas", "--budget", "0s")
+    assert answer("demo", status=1) == [[], []]

@@ -67,10 +67,18 @@ class Package:
             self._publish()
         self.errors |= {cell.id for cell in self._store.read().cells if cell.verdict is Verdict.ERROR} & answered
 
+    def _still_holds(self, cell: CellResult) -> bool:
+        """Not once our own config or `compare` file has changed, which the source's fingerprint covers."""
+        if not (cell.inputs and cell.source):
+            return True
+        now = self._plan.cells[0].snapshot.info
+        has_other_files = cell.source.name == now.name and cell.inputs.source != now.fingerprint
+        return not has_other_files and cell.inputs.settings == settings_of(self._plan.project.config)
+
     def _publish(self) -> None:
-        release, settings = self._plan.cells[0].snapshot.info.name, settings_of(self._plan.project.config)
+        release = self._plan.cells[0].snapshot.info.name
         known = (cell.last_known or cell for cell in self._store.read().cells)
-        cells = [_as_published(cell, release) for cell in known if not cell.inputs or cell.inputs.settings == settings]
+        cells = [_as_published(cell, release) for cell in known if self._still_holds(cell)]
         ids = {cell.id for cell in cells}
         untested = [Untested(**planned.cell.model_dump()) for planned in self._plan.cells if planned.cell.id not in ids]
         entry = Entry(
