@@ -100,6 +100,15 @@ setup(name="demo", ext_modules=extensions, cmdclass={"build_ext": BuildExtension
     }
 
 
+def test_too_old_a_standard_is_one_finding_and_hides_no_error_of_the_projects(project):
+    source = "#include <ATen/ATen.h>\n"
+    run = "g++ -std=c++14 -c a.cpp -I$(python -c 'import torch; print(torch.__path__[0])')/include || g++ -c b.cpp"
+    project.write({"a.cpp": source, "b.cpp": "int own = mistake;"})
+    cell = project.configure(matrix=WITH_TORCH, build={"run": run, "artifacts": "a.o"}).run_one(status=1)
+    assert causes(cell) == ["cxx-standard-too-low", "compile-error"]
+    assert "mistake" in cell["findings"][1]["evidence"]
+
+
 def test_the_named_package_mends_a_missing_header_and_the_old_cause_still_matches(project):
     known = {"where": {"cuda": "*"}, "cause": "source-missing"}
     project.one_kernel(known_failures=[known]).write({"k.cu": f"#include <yaml.h>\n{KERNEL}"})

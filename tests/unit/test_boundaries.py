@@ -16,6 +16,7 @@ from knowngood.report.markdown import render_markdown
 from knowngood.results.gaps import with_gaps_described
 from knowngood.results.lookup import look_up
 from knowngood.run.boundaries import Boundaries
+from knowngood.run.rounds import outcome_of
 
 TORCHES = [f"2.{minor}.0" for minor in range(4, 17)]
 CUTLASSES = ["3.4.1", "3.5.1", "3.6.0", "3.8.0", "4.2.0"]
@@ -45,6 +46,13 @@ def search(cells, truth, known_failures=()):
             else:
                 outcomes[name] = outcome
     return [by_id[name] for name in by_id if name in outcomes]
+
+
+def test_a_verified_cell_among_those_that_load_is_no_boundary():
+    def truth(axes):
+        return outcome_of(cell(axes, "verified" if axes["torch"] == TORCHES[-1] else "loads"))
+
+    assert len(search(grid(torch=TORCHES), truth)) == 2
 
 
 def torches(built):

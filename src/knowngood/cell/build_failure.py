@@ -45,7 +45,15 @@ def explain_failed_build(job: CellJob, workspace: Workspace, seen: Observations)
     unexplained = [error for said in by_tool for error in _unexplained_errors(said)]
     for error in list(dict.fromkeys(unexplained))[: rules.MOST_OF_A_KIND]:
         findings.append(_missing_header(error, snapshot) or logs.compile_error(error))
-    return findings or [_without_a_compiler_error(logs.last_error_line(lines))]
+    return _without_consequences(findings) or [_without_a_compiler_error(logs.last_error_line(lines))]
+
+
+def _without_consequences(findings: list[Finding]) -> list[Finding]:
+    """Under too old a standard, a library's headers fail in many ways that say nothing of the project."""
+    first = next((finding for finding in findings if finding.cause == Cause.CXX_STANDARD_TOO_LOW), None)
+    if not first:
+        return findings
+    return [finding for finding in findings if finding is first or not _LIBRARY_HEADER.match(finding.evidence)]
 
 
 def _what_was_said(job: CellJob, workspace: Workspace, seen: Observations) -> tuple[list[str], list[list[str]]]:

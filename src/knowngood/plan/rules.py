@@ -92,6 +92,8 @@ def default_compiler(cuda: CudaVersion) -> CompilerVersion:
         return CompilerVersion("gcc", "9")
     if cuda < CudaVersion(11, 7):  # these can't parse the <functional> of gcc 11.2 and later
         return CompilerVersion("gcc", "10")
+    if CudaVersion(12, 0) <= cuda < CudaVersion(12, 2):  # with gcc 12, these can't parse the pybind11 of torch 2.1
+        return CompilerVersion("gcc", "11")
     known = facts.cuda_releases().get(cuda)
     accepted = known.newest_compiler["gcc"] if known else _NEWEST_DEFAULT_GCC
     return CompilerVersion("gcc", str(min(accepted, _NEWEST_DEFAULT_GCC)))
