@@ -32,6 +32,7 @@ AXES = {
 SYSTEM = "system"
 PINNED = "pinned"
 ONLY_FOR = "holds kernels only for"  # in the note on a binary that lacks the cell's architecture
+NOT_TRIED = "so it was not tried"  # in the note on an import that a cell left out
 
 
 class Frozen(BaseModel):

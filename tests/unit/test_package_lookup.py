@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from support.project import ROOT, knowngood
 from support.results import atlas_entry
 
-from knowngood.report.package import how_to_install
+from knowngood.report.package import how_to_install, render_package
 from knowngood.results.atlas import cells_of, entry_paths, look_up_package, read_entry
 
 
@@ -23,6 +23,16 @@ def test_matches_come_newest_first_and_answer_for_what_the_cells_observed():
 def test_a_torch_between_two_that_load_is_no_match_and_is_said_to_lie_there():
     answer = ask(atlas_entry(), torch="2.8", cuda="12.6")
     assert (answer.matches, [cell.id for cell in answer.between]) == ([], ["torch2.8.0"])
+
+
+def test_an_answer_says_which_part_of_the_package_it_covers():
+    entry = atlas_entry(builds_on_first_use=True)
+    entry = entry.but(
+        cells=[cell.but(notes=["`import demo` needs a GPU, so it was not tried"]) for cell in entry.cells]
+    )
+    shown = render_package(entry, ask(entry), {}, None)
+    assert "this covers only a\n" in shown
+    assert shown.count("was not tried") == 1
 
 
 BUILD = (

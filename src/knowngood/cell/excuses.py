@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 
 from knowngood.cell.installed import Installed
 from knowngood.messages import Failure, Load
+from knowngood.model import NOT_TRIED
 
 _NO_GPU = re.compile(
     r"no NVIDIA driver|No CUDA GPUs|0 active drivers|driver version is insufficient|stub library|no CUDA-capable device"
@@ -38,9 +39,9 @@ def excuse(load: Load, installed: Installed) -> str | None:
         if not _is_someone_elses(error, installed):
             return None
         needed = f"{error.missing_module}, which the package does not declare or the index has no wheel of"
-        return f"`import {load.package}` needs {needed}, so it was not tried; `build.requires` can add it"
+        return f"`import {load.package}` needs {needed}, {NOT_TRIED}; `build.requires` can add it"
     if _NO_GPU.search(error.text):
-        return f"`import {load.package}` needs a GPU, so it was not tried"
+        return f"`import {load.package}` needs a GPU, {NOT_TRIED}"
     return None
 
 

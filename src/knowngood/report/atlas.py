@@ -9,7 +9,7 @@ from knowngood.files import write_atomically
 from knowngood.model import CellResult
 from knowngood.own_files import require_replaceable
 from knowngood.report.html import PAGE, render_page, template
-from knowngood.results.atlas import Entry, release_of
+from knowngood.results.atlas import Entry, limits_of, release_of
 from knowngood.results.store import RESULTS, as_json
 from knowngood.verdicts import FAILED, GOOD, Verdict
 from knowngood.versions import minor_of, natural_key
@@ -76,6 +76,7 @@ def _row(entry: Entry, torches: Sequence[str]) -> dict[str, object]:
         "release": release,
         "squares": [_square([cell for cell in cells if _torch_of(cell) == torch]) for torch in torches],
         "failures": _failures(cells),
+        "limits": limits_of(entry),
     }
 
 

@@ -8,7 +8,7 @@ from knowngood.model import CellResult
 from knowngood.report.findings import wrapped
 from knowngood.report.lookup import render_answer
 from knowngood.report.text import paragraphs, plural, titled
-from knowngood.results.atlas import Entry, release_of
+from knowngood.results.atlas import Entry, limits_of, release_of
 from knowngood.results.installing import install_commands
 from knowngood.results.lookup import Answer, Query, differences
 from knowngood.results.routes import how_to_change
@@ -27,6 +27,7 @@ def render_package(entry: Entry, answer: Answer, query: Query, here: Query | Non
     shown = [*answer.matches, *answer.failing, *answer.unproved, *answer.nearest] or entry.cells
     releases = ", ".join(dict.fromkeys(release_of(cell, entry) for cell in shown))
     title = wrapped(f"{entry.package} {releases}, from the atlas: {age_of(shown)}")
+    title = "\n".join([title, *(wrapped(f"note: {limit}") for limit in limits_of(entry))])
     commands = [] if here is None else how_to_install(entry, answer, query, here)
     heading = "to install it here:" if answer.matches else "to install it with the nearest that is known to be good:"
     return paragraphs(title, render_answer(answer, query), titled(heading, [f"  {line}" for line in commands]))

@@ -9,9 +9,10 @@ from packaging.version import Version
 
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
-from knowngood.model import CellResult, Frozen, Results
+from knowngood.model import NOT_TRIED, CellResult, Frozen, Results
 from knowngood.results.lookup import Answer, Query, look_up, value_of
 from knowngood.results.store import RESULTS
+from knowngood.verdicts import GOOD
 from knowngood.versions import minor_of, natural_key
 
 
@@ -59,6 +60,16 @@ def find_package(text: str, atlas: Path) -> Wanted:
 def release_of(cell: CellResult, entry: Entry) -> str:
     """A cell that was never tested waits for the release that the atlas follows."""
     return (cell.source.name if cell.source else entry.project).rpartition(" ")[2]
+
+
+def limits_of(entry: Entry) -> list[str]:
+    """What its green cells leave unproved about the package as a whole."""
+    good = [cell for cell in entry.cells if cell.verdict in GOOD]
+    limits = [note.partition(";")[0] for cell in good for note in cell.notes if NOT_TRIED in note]
+    libraries = sorted({artifact.path.removesuffix(".so") for cell in good for artifact in cell.artifacts})
+    if entry.installation.builds_on_first_use and libraries:
+        limits.append(f"of the kernels that it builds on first use, this covers only {', '.join(libraries)}")
+    return list(dict.fromkeys(limits))
 
 
 def cells_of(entry: Entry, requirement: Requirement) -> list[CellResult]:
