@@ -12,6 +12,7 @@ from support.release import RELEASE_1, missing_fields
 
 from knowngood.causes import CAUSES
 from knowngood.config.load import load_project
+from knowngood.model import Finding
 from knowngood.report.schemas import config_schema
 from knowngood.results.history import read_history
 from knowngood.results.store import Store
@@ -86,7 +87,8 @@ def test_results_history_and_records_open_whole(old):
 
 def test_a_bundles_results_give_the_verdicts_that_they_gave_then(old):
     def table(results):
-        return [(c["id"], c["verdict"], c["findings"], c["checks"], c["gpu"], c["stages"]) for c in results["cells"]]
+        cells = [cell | {"findings": [Finding(**each) for each in cell["findings"]]} for cell in results["cells"]]
+        return [(c["id"], c["verdict"], c["findings"], c["checks"], c["gpu"], c["stages"]) for c in cells]
 
     then = json.loads((old / "reports/results.json").read_text())
     shutil.copy(RELEASE_1 / "results-before-merge.json", old / "reports/results.json")
