@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support import servers
-from support.project import KERNEL, ONE_LIBRARY, Project, knowngood
+from support.project import KERNEL, ONE_LIBRARY, PLAIN, Project, knowngood
 
 from knowngood.files import remove_tree
 
@@ -58,3 +58,10 @@ def test_a_refresh_keeps_what_is_known_and_a_new_release_inherits_nothing(atlas,
     project.edit("matrix.yaml", "-arch=sm_80", "-arch=sm_86")
     command("atlas", "--budget", "0s")
     assert answer("demo", status=1) == [[], []]
+
+
+def test_a_build_that_is_too_large_is_marked_so_and_fails_no_refresh(atlas, docker_client):
+    project, _, command = atlas
+    project.configure(source={"pypi": "demo"}, matrix=PLAIN, build={**ONE_LIBRARY, "run": "sleep 600", "timeout": 3})
+    command("atlas")
+    assert "too large to finish" in command("lookup", "demo", "--from", "atlas", status=1).stdout

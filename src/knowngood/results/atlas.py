@@ -7,6 +7,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from knowngood.causes import Cause
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
 from knowngood.model import NOT_TRIED, CellResult, Frozen, Results
@@ -63,12 +64,14 @@ def release_of(cell: CellResult, entry: Entry) -> str:
 
 
 def limits_of(entry: Entry) -> list[str]:
-    """What its green cells leave unproved about the package as a whole."""
+    """What its cells leave unproved about the package as a whole."""
     good = [cell for cell in entry.cells if cell.verdict in GOOD]
     limits = [note.partition(";")[0] for cell in good for note in cell.notes if NOT_TRIED in note]
     libraries = sorted({artifact.path.removesuffix(".so") for cell in good for artifact in cell.artifacts})
     if entry.installation.builds_on_first_use and libraries:
         limits.append(f"of the kernels that it builds on first use, this covers only {', '.join(libraries)}")
+    if any(cell.cause == Cause.TIMEOUT for cell in entry.cells):
+        limits.append("a build was started, and is too large to finish within the atlas's time limit")
     return list(dict.fromkeys(limits))
 
 

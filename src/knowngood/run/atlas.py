@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from knowngood.builds.settings import force_switches
+from knowngood.causes import Cause
 from knowngood.config.load import load_project
 from knowngood.config.values import suggestion
 from knowngood.errors import UsageError
@@ -42,7 +43,7 @@ class Package:
         planner = Planner(project, asking, [self._store.folder], progress)
         self._plan = replace(planner.plan(*planner.select([])), seeks_boundaries=project.config.sample == "boundaries")
         planner.lock.save(whole_matrix=True)
-        self.errors: set[str] = set()
+        self.errors: dict[str, str | None] = {}  # the cause, by cell
         if self._published.exists():  # a new checkout has no reports/
             known = read_entry(self._published).cells
             self._store.change(lambda stored: self._store.combine(stored, known, Origin.ELSEWHERE))
@@ -65,7 +66,8 @@ class Package:
             answered = run_matrix(plan, replace(options, keeps_results=True), self._store, self._progress)
         finally:
             self._publish()
-        self.errors |= {cell.id for cell in self._store.read().cells if cell.verdict is Verdict.ERROR} & answered
+        cells = (cell for cell in self._store.read().cells if cell.id in answered)
+        self.errors |= {cell.id: cell.cause for cell in cells if cell.verdict is Verdict.ERROR}
 
     def _still_holds(self, cell: CellResult) -> bool:
         """Not once our own config or `compare` file has changed, which the source's fingerprint covers."""
@@ -138,4 +140,10 @@ def refresh(folders: Sequence[Path], asking: Asking, options: Options, progress:
             if folder not in packages:
                 packages[folder] = Package(folder, asking, progress)
             step(packages[folder], options)
-    return {f"{folder.name} {cell}" for folder, package in packages.items() for cell in package.errors}
+    # A config limits the time of a build that is too large for the atlas, and the site says so.
+    return {
+        f"{folder.name} {cell}"
+        for folder, package in packages.items()
+        for cell, cause in package.errors.items()
+        if cause != Cause.TIMEOUT
+    }
