@@ -43,14 +43,19 @@ def made_by_nvcc(compilations: Iterable[Compilation]) -> set[str]:
     return {file_sha256(product) for c in compilations if c.said.tool == "nvcc" for product in c.products}
 
 
-def called_by_own_code(compilations: Iterable[Compilation], binary: Path) -> set[str]:
-    """The functions that this build compiled a call of, and that are in the binary. A prebuilt file proves nothing."""
+def calls_compiled(compilations: Iterable[Compilation]) -> set[str]:
+    """The functions that this build compiled a call of. A prebuilt file's calls prove nothing."""
     called: set[str] = set()
     for product in (product for compilation in compilations for product in compilation.products):
         with contextlib.suppress(BinaryError):  # nvcc also makes cubins and PTX files
             called.update(need.name for need in Elf(product).needs)
+    return called
+
+
+def functions_in(binary: Path) -> set[str]:
+    """Those that it imports, and those that were linked into it."""
     elf = Elf(binary)
-    return called & ({need.name for need in elf.needs} | elf.definitions())
+    return {need.name for need in elf.needs} | elf.definitions()
 
 
 def loads_modules(functions: Iterable[str]) -> bool:

@@ -11,16 +11,13 @@ from knowngood.files import remove_tree
 from knowngood.model import AXES
 from knowngood.platforms import PLATFORM
 from knowngood.sources.snapshot import Snapshot
-from knowngood.sources.traits import Traits
+from knowngood.sources.traits import Traits, force_switches_in
 from knowngood.versions import Arch
-
-# Projects that read one of these skip their download of a prebuilt wheel, or their CPU-only fallback.
-_SWITCH = re.compile(r"""["']((?:\w+_)?FORCE_(?:BUILD|CUDA))["']""")
 
 
 def force_switches(snapshot: Snapshot) -> dict[str, str]:
-    named = _SWITCH.findall(snapshot.text("setup.py"))
-    return {"FORCE_CUDA": "1"} | {name: "TRUE" if name.endswith("BUILD") else "1" for name in sorted(named)}
+    named = force_switches_in(snapshot.text("setup.py"))
+    return {"FORCE_CUDA": "1"} | {name: "TRUE" if name.endswith("BUILD") else "1" for name in named}
 
 
 def own_axes(axes: Mapping[str, str]) -> dict[str, str]:

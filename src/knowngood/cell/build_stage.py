@@ -141,6 +141,9 @@ def _what_was_installed(folder: Path, config: Build, seen: Observations) -> tupl
         files, their_kernels = device_code.find_device_files(folder, cuda)
         return [*found, *files], kernels | their_kernels
     if config.device_code == "none":
-        called = (device_code.called_by_own_code(seen.compilations, folder / artifact.path) for artifact in found)
-        return [device_code.with_library_calls(*each, cuda) for each in zip(found, called, strict=True)], kernels
+        called = device_code.calls_compiled(seen.compilations)
+        found = [
+            device_code.with_library_calls(artifact, called & device_code.functions_in(folder / artifact.path), cuda)
+            for artifact in found
+        ]
     return found, kernels

@@ -62,9 +62,9 @@ def _prove_files(job: CellJob, seen: Observations) -> Finding | None:
 
 
 def _module_loader(job: CellJob, seen: Observations) -> str | None:
+    called = device_code.calls_compiled(seen.compilations)
     for artifact in (artifact for artifact in seen.cell.artifacts if artifact.kind != "device-code"):
-        called = device_code.called_by_own_code(seen.compilations, job.folder / "artifacts" / artifact.path)
-        if device_code.loads_modules(called):
+        if device_code.loads_modules(called & device_code.functions_in(job.folder / "artifacts" / artifact.path)):
             return artifact.path
     return None
 

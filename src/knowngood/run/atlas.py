@@ -31,10 +31,10 @@ CONFIG = "matrix.yaml"
 
 
 class Package:
-    """One folder of the atlas. Runs write to its reports/ as any project's do, and `publish` takes from there."""
+    """One folder of the atlas. Runs write to its reports/ as any project's do, and `_publish` takes from there."""
 
     def __init__(self, folder: Path, asking: Asking, progress: Progress) -> None:
-        self._folder, self._progress = folder, progress
+        self._progress = progress
         self._store, self._published = Store(folder.resolve() / "reports"), folder / RESULTS
         project = load_project(folder / CONFIG)
         self._name = Requirement(project.config.source.pypi).name if project.config.source.pypi else ""

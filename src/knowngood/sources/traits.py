@@ -54,6 +54,11 @@ def read_traits(snapshot: Snapshot) -> Traits:
     )
 
 
+def force_switches_in(setup: str) -> list[str]:
+    """Projects that read one of these skip their download of a prebuilt wheel, or their CPU-only fallback."""
+    return sorted(set(re.findall(r"""["']((?:\w+_)?FORCE_(?:BUILD|CUDA))["']""", setup)))
+
+
 def _enforces_cuda_major(setup: str) -> bool:
     """torch compares CUDA versions in BuildExtension, unless the project switches that off."""
     code = re.sub(r"(?m)#.*$", "", setup)

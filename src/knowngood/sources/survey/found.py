@@ -7,6 +7,8 @@ from typing import Literal
 Kind = Literal["wheel", "jit", "make", "cmake"]
 # Folders whose code a project's usual build leaves alone.
 ASIDE = re.compile(r"(?i)(^|/)(tests?|examples?|samples?|demos?|bench(marks?)?|docs?|hip|rocm)/")
+DEVICE_FILES = (".ptx", ".cubin", ".fatbin")
+Load = dict[str, str | list[str]]  # an entry of `build.jit`
 
 
 @dataclass
@@ -23,10 +25,15 @@ class Survey:
     args: list[str] = field(default_factory=list)
     requires: list[str] = field(default_factory=list)
     conda: list[str] = field(default_factory=list)
-    loads: list[dict[str, str | list[str]]] = field(default_factory=list)  # entries of `build.jit`
+    loads: list[Load] = field(default_factory=list)
     command: str = ""
     artifacts: list[str] = field(default_factory=list)
     tests: str | None = None
     test_requires: list[str] = field(default_factory=list)
     build_text: str = ""  # of the build that will run, and of no other
     traps: list[str] = field(default_factory=list)
+
+
+def spelled(settings: dict[str, str]) -> str:
+    """As on a command line. An option has no value."""
+    return " ".join(f"{name}={value}" if value else name for name, value in settings.items())

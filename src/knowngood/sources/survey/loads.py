@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from knowngood.sources.script import UNKNOWN, Script, Value, is_known, items_of
 from knowngood.sources.snapshot import Snapshot
-from knowngood.sources.survey.found import ASIDE, Survey
+from knowngood.sources.survey.found import ASIDE, Load, Survey
 
-Load = dict[str, str | list[str]]
 # Our key, and load()'s own name and place for it.
 _FLAGS = {"cflags": ("extra_cflags", 2), "cuda_cflags": ("extra_cuda_cflags", 3), "ldflags": ("extra_ldflags", None)}
 

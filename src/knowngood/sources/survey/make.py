@@ -5,14 +5,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from knowngood.sources.snapshot import Snapshot
-from knowngood.sources.survey.found import ASIDE, Survey
+from knowngood.sources.survey.found import ASIDE, DEVICE_FILES, Survey, spelled
 from knowngood.sources.survey.makefile import Makefile, Rule, stem_of
 
 _USES_CUDA = re.compile(r"\bnvcc\b|-l(cuda|cublas|cusparse|cusolver|cufft|curand|cudnn|nvrtc|nccl)")
 _ARCH_VARIABLE = re.compile(r"(?:-arch[= ]|--gpu-architecture[= ]|code=\[?)(sm_|compute_)?\$[({](\w+)[)}]")
 _TESTED_VARIABLE = re.compile(r"(?m)^\s*(?:else )?if(?:def\s+(\w+)|eq\s*\(\$[({](\w+)[)}]\s*,\s*(\w+)\s*\))")
 _NOT_A_PRODUCT = re.compile(r"%|^\.[A-Za-z]|\.(o|d|obj)$|^/|(^|/)\.\./")
-_DEVICE_FILES = (".ptx", ".cubin", ".fatbin")
 
 
 def survey_make(snapshot: Snapshot, files: Sequence[str]) -> Survey | None:
@@ -22,19 +21,15 @@ def survey_make(snapshot: Snapshot, files: Sequence[str]) -> Survey | None:
     survey = Survey("make")
     given, makefile = _switched_on(text, files)
     if given:
-        survey.traps.append(f"CUDA is built only with {_spelled(given)}, which the config passes")
+        survey.traps.append(f"CUDA is built only with {spelled(given)}, which the config passes")
     made = _with_cuda(makefile) or _products(makefile)
     survey.artifacts = list(dict.fromkeys(file for outputs in made.values() for file in outputs))
     survey.build_text = "".join(rule.recipe for target in made for rule in _on_the_way_to(target, makefile))
     if _only_prints(makefile):
         survey.traps.append("a bare `make` only prints help, so the config names the targets")
     arch = _pass_arch(survey, text)
-    survey.command = " ".join(filter(None, ["make", shlex.join(made), _spelled(given), arch]))
+    survey.command = " ".join(filter(None, ["make", shlex.join(made), spelled(given), arch]))
     return survey
-
-
-def _spelled(variables: dict[str, str]) -> str:
-    return " ".join(f"{name}={value}" for name, value in variables.items())
 
 
 def _switched_on(text: str, files: Sequence[str]) -> tuple[dict[str, str], Makefile]:
@@ -54,7 +49,7 @@ def _products(makefile: Makefile) -> dict[str, list[str]]:
         outputs = [file.removeprefix("./") for file in named if not _NOT_A_PRODUCT.search(file)]
         if outputs and not _NOT_A_PRODUCT.search(target):
             made[target] = outputs
-        made |= {file: [file] for file in rule.needs if file.endswith(_DEVICE_FILES) and "%" not in file}
+        made |= {file: [file] for file in rule.needs if file.endswith(DEVICE_FILES) and "%" not in file}
     own = {target: files for target, files in made.items() if not ASIDE.search(target) and "test" not in target}
     return own or made
 

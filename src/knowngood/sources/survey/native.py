@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from knowngood.data import system_packages
 from knowngood.sources.snapshot import NATIVE_SOURCE, Snapshot
-from knowngood.sources.survey.found import ASIDE, Survey
+from knowngood.sources.survey.found import ASIDE, DEVICE_FILES, Survey
 
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
 _INCLUDE = re.compile(r"""(?m)^\s*#\s*include\s*[<"]([^>"]+)""")
@@ -13,7 +13,6 @@ _HAS_KERNELS = re.compile(r"__global__|<<<|\b(thrust|cub|cutlass|cute)::|\bgpu_k
 _CALLS_CUDA = re.compile(r"\b(cu(blas|sparse|solver|fft|rand|dnn)|nccl|nvjpeg|nvrtc)[A-Z]\w+\s*\(|\bcudaMalloc")
 _LOADS_MODULES = re.compile(r"\bcuModuleLoad|\bcu(da)?LibraryLoad")
 _MAKES_DEVICE_FILES = re.compile(r"""(?<![\w-])--?(ptx|cubin|fatbin)(?![\w-])|CUDA_(PTX|CUBIN|FATBIN)_COMPILATION""")
-_DEVICE_FILES = (".ptx", ".cubin", ".fatbin")
 # A larger project has parts that its usual build leaves out. A run names the package, should it need one.
 _MOST_FILES_OF_ONE_BUILD = 100
 
@@ -49,9 +48,9 @@ def _always_included(text: str) -> Iterator[str]:
 
 
 def _read_device_code(survey: Survey, code: str, files: Sequence[str]) -> None:
-    shipped = [name for name in files if name.endswith(_DEVICE_FILES) and not ASIDE.search(name)]
+    shipped = [name for name in files if name.endswith(DEVICE_FILES) and not ASIDE.search(name)]
     makes_files = _MAKES_DEVICE_FILES.search(survey.build_text)
-    is_listed = any(name.endswith(_DEVICE_FILES) for name in survey.artifacts)
+    is_listed = any(name.endswith(DEVICE_FILES) for name in survey.artifacts)
     has_kernels = _HAS_KERNELS.search(code)
     is_loaded = _LOADS_MODULES.search(code) or not re.search(r"<<<|\b(thrust|cub)::", code)
     if (makes_files and is_loaded) or (shipped and _LOADS_MODULES.search(code) and not has_kernels):

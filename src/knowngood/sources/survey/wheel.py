@@ -6,9 +6,9 @@ from knowngood.data import system_packages
 from knowngood.sources.script import Script
 from knowngood.sources.snapshot import Snapshot
 from knowngood.sources.survey import cmake
-from knowngood.sources.survey.found import Survey
+from knowngood.sources.survey.found import Survey, spelled
 from knowngood.sources.survey.switches import Settings, cuda_switches
-from knowngood.sources.traits import Traits
+from knowngood.sources.traits import Traits, force_switches_in
 
 _SET_BY_A_CELL = re.compile(r"(\w+_)?FORCE_(BUILD|CUDA)|CUDA_(HOME|PATH)|TORCH_CUDA_ARCH_LIST|CC|CXX")
 _OFTEN_UNDECLARED = ("psutil", "pybind11", "cython", "numpy")
@@ -34,10 +34,6 @@ def survey_wheel(snapshot: Snapshot, traits: Traits) -> Survey | None:
     return survey
 
 
-def _spelled(settings: Settings) -> str:
-    return " ".join(f"{name}={value}" if value else name for name, value in settings.items())
-
-
 def _not_a_cells(settings: Settings) -> Settings:
     return {name: value for name, value in settings.items() if not _SET_BY_A_CELL.fullmatch(name)}
 
@@ -47,9 +43,9 @@ def _read_switches(survey: Survey, setup: str) -> None:
     survey.args += [name for name in needed if name.startswith("-")]
     survey.env |= {name: value for name, value in needed.items() if not name.startswith("-")}
     if needed:
-        survey.traps.append(f"CUDA is built only with {_spelled(needed)}, which the config sets")
+        survey.traps.append(f"CUDA is built only with {spelled(needed)}, which the config sets")
     if optional:
-        survey.traps.append(f"more CUDA code is built with {_spelled(optional)}, which the config does not set")
+        survey.traps.append(f"more CUDA code is built with {spelled(optional)}, which the config does not set")
     reads = r"""(?:environ(?:\.get)?|getenv)[(\[]["'](\w*CUTLASS\w*)["'](, *["']?0)?"""
     for name, is_switch in re.findall(reads, setup):
         if is_switch:
@@ -73,7 +69,7 @@ def _read_library_options(survey: Survey, setup: str) -> None:
 def _read_habits(survey: Survey, setup: str, traits: Traits) -> None:
     if re.search(r"cuda\.(is_available|get_device_capability|get_device_properties|device_count)", setup):
         survey.traps.append("setup.py asks for a GPU; a cell answers with its own architecture while it builds")
-    for switch in sorted(set(re.findall(r"""["']((?:\w+_)?FORCE_(?:BUILD|CUDA))["']""", setup))):
+    for switch in force_switches_in(setup):
         survey.traps.append(f"without {switch}, setup.py may skip the CUDA build; a cell sets it")
     declared = " ".join([*traits.requires, *traits.needs.packages]).lower()
     imported = (name for name in _OFTEN_UNDECLARED if re.search(rf"(?im)^\s*(import|from) {name}\b", setup))
