@@ -62,6 +62,8 @@ def test_a_refresh_keeps_what_is_known_and_a_new_release_inherits_nothing(atlas,
 
 def test_a_build_that_is_too_large_is_marked_so_and_fails_no_refresh(atlas, docker_client):
     project, _, command = atlas
-    project.configure(source={"pypi": "demo"}, matrix=PLAIN, build={**ONE_LIBRARY, "run": "sleep 600", "timeout": 3})
+    build = {**ONE_LIBRARY, "run": "sleep 600", "timeout": 3, "env": {"API_TOKEN": "not-for-the-site"}}
+    project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=build)
     command("atlas")
+    assert "not-for-the-site" not in (project.folder / "results.json").read_text()
     assert "too large to finish" in command("lookup", "demo", "--from", "atlas", status=1).stdout

@@ -70,6 +70,13 @@ def test_a_dependency_is_left_out_before_it_gets_a_version_that_no_user_would(se
     assert obstacles == {"mixed": "no-wheel", "picky": "moves-torch"}
 
 
+def test_a_back_end_that_is_ended_from_outside_is_no_fault_of_the_project(project):
+    """On the host: in a container the probe is process 1, which this signal does not reach."""
+    before = 'import os\nif "bdist_wheel" not in sys.argv:\n    os.kill(os.getpid(), 15)\nimport six'
+    wheel_project(project, before, 'install_requires=["xis"[::-1]]')
+    assert outcome(project.run_one(*HOST, status=3)) == ("error", "unavailable")
+
+
 def test_args_reach_setup_py(project):
     before = 'if "bdist_wheel" in sys.argv:\n    sys.argv.remove("--blas=openblas")'
     assert wheel_project(project, before, build={"args": "--blas=openblas"}).run_one()["verdict"] == "loads"
@@ -204,3 +211,11 @@ def test_init_starts_from_a_release_or_a_repository(project, server, git, tmp_pa
     with zipfile.ZipFile(tmp_path / "bundle.pyz") as bundle:
         assert b"CHECKS = {}  # ours" in map(bundle.read, bundle.namelist())
     assert "older source" in project.write({"checks.py": "CHECKS = {}"}).command("lookup", status=1).stdout
+
+
+def test_a_cubins_architecture_is_read_from_the_newer_header_too(project):
+    archs = ["90", "90a", "100a", "100f", "120"]
+    run = "; ".join(f"nvcc -cubin -arch=sm_{arch} k.cu -o {arch}.cubin" for arch in archs)
+    build = {"run": run, "artifacts": "*.cubin", "device_code": "files"}
+    cell = project.one_kernel(matrix={**PLAIN, "cuda": "13.0", "arch": "9.0"}, build=build).run_one()
+    assert {each["path"]: each["archs"] for each in cell["artifacts"]} == {f"{a}.cubin": [f"sm_{a}"] for a in archs}

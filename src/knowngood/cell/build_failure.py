@@ -22,6 +22,13 @@ _IN_A_BUILD = Context(built_here=True, is_building=True)
 _MISSING_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found|FileNotFoundError: .*: '([\w+-]+)'$")
 _PLACE = re.compile(r"(?:\S+|[^:(]+)(?:\(\d+\)|:\d+)(?=:)")
 _LIBRARY_HEADER = re.compile(rf"{LAYERS}/|{CUDA_HOME}/|/usr/|\S*include/(cutlass|cute)/")
+_CAN_FOLLOW_A_STANDARD = (
+    Cause.CXX_STANDARD_TOO_LOW,
+    Cause.REMOVED_API,
+    Cause.MISSING_INCLUDE,
+    Cause.COMPILE_ERROR,
+    Cause.NVCC_HOST_BUG,
+)
 _ONLY_FOLLOWS = re.compile(r"linker command failed|no input files|(\.o|\.a)'?(: No such file|$)")
 
 
@@ -53,7 +60,11 @@ def _without_consequences(findings: list[Finding]) -> list[Finding]:
     first = next((finding for finding in findings if finding.cause == Cause.CXX_STANDARD_TOO_LOW), None)
     if not first:
         return findings
-    return [finding for finding in findings if finding is first or not _LIBRARY_HEADER.match(finding.evidence)]
+
+    def follows(finding: Finding) -> bool:
+        return finding.cause in _CAN_FOLLOW_A_STANDARD and bool(_LIBRARY_HEADER.match(finding.evidence))
+
+    return [finding for finding in findings if finding is first or not follows(finding)]
 
 
 def _what_was_said(job: CellJob, workspace: Workspace, seen: Observations) -> tuple[list[str], list[list[str]]]:

@@ -17,6 +17,7 @@ from knowngood.model import CellResult, Untested
 from knowngood.plan.lock import Asking
 from knowngood.plan.planner import Plan, PlannedCell, Planner
 from knowngood.progress import Progress
+from knowngood.redaction import Secrets
 from knowngood.results.atlas import Entry, Installation, read_entry
 from knowngood.results.gaps import with_gaps_described
 from knowngood.results.precedence import Origin
@@ -107,7 +108,7 @@ def _installation(plan: Plan) -> Installation:
         builds_on_first_use=build.kind == "jit",
         requires=[text for text in asked if Requirement(text).name != "torch"],
         conda=build.conda,
-        env=force_switches(first.snapshot) | build.env,
+        env=force_switches(first.snapshot) | Secrets(build.env).hide_variables(build.env),
         args=build.args,
     )
 
