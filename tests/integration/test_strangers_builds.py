@@ -219,3 +219,13 @@ def test_a_cubins_architecture_is_read_from_the_newer_header_too(project):
     build = {"run": run, "artifacts": "*.cubin", "device_code": "files"}
     cell = project.one_kernel(matrix={**PLAIN, "cuda": "13.0", "arch": "9.0"}, build=build).run_one()
     assert {each["path"]: each["archs"] for each in cell["artifacts"]} == {f"{a}.cubin": [f"sm_{a}"] for a in archs}
+
+
+def test_an_sdist_without_its_headers_says_so_before_any_error_that_another_version_would_mend(project):
+    files = {"PKG-INFO": "Name: demo", "a.cu": "float most = FLT_MAX;", "k.cu": f'#include "util.cuh"\n{KERNEL}'}
+    build = {**ONE_LIBRARY, "run": "nvcc -c a.cu || nvcc -c k.cu"}
+    cell = project.write(files).configure(matrix=PLAIN, build=build).run_one(status=1)
+    assert [(finding["cause"], finding["blame"]) for finding in cell["findings"]] == [
+        ("source-missing", "source"),
+        ("missing-include", "source"),
+    ]

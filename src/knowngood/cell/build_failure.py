@@ -16,7 +16,7 @@ from knowngood.diagnose.context import Context
 from knowngood.diagnose.statements import statements
 from knowngood.diagnose.text import shorten
 from knowngood.model import Finding
-from knowngood.sources.snapshot import Snapshot
+from knowngood.sources.snapshot import NATIVE_SOURCE, Snapshot
 
 _IN_A_BUILD = Context(built_here=True, is_building=True)
 _MISSING_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found|FileNotFoundError: .*: '([\w+-]+)'$")
@@ -52,6 +52,8 @@ def explain_failed_build(job: CellJob, workspace: Workspace, seen: Observations)
     unexplained = [error for said in by_tool for error in _unexplained_errors(said)]
     for error in list(dict.fromkeys(unexplained))[: rules.MOST_OF_A_KIND]:
         findings.append(_missing_header(error, snapshot) or logs.compile_error(error))
+    # First, since no other version and no edit mends a source that is not whole.
+    findings.sort(key=lambda finding: (finding.cause, finding.blame) != (Cause.SOURCE_MISSING, "source"))
     return _without_consequences(findings) or [_without_a_compiler_error(logs.last_error_line(lines))]
 
 
@@ -110,9 +112,19 @@ def _missing_header(error: str, snapshot: Snapshot) -> Finding | None:
         return of_a_package.but(former_cause=former_cause.value)
     if in_source:
         return None
+    if _was_left_out_of_the_sdist(header, snapshot):
+        fix = "build from the project's repository (`knowngood init --git`); its MANIFEST.in must list its headers"
+        return Finding.of(Cause.SOURCE_MISSING, "the release's sdist lacks the project's headers", shorten(error), fix)
     message = f"the build needs {header}, which the source does not have"
     fix = "add it to the source (a submodule, or MANIFEST.in), or its package to `build.conda`"
     return Finding.of(Cause.SOURCE_MISSING, message, shorten(error), fix, blame="unknown")
+
+
+def _was_left_out_of_the_sdist(header: str, snapshot: Snapshot) -> bool:
+    """setuptools packs the files that an extension lists, and no header unless it is told to."""
+    code = list(filter(NATIVE_SOURCE.search, snapshot.names))
+    has_headers = any(name.endswith(os.path.splitext(header)[1]) for name in code)
+    return bool(snapshot.text("PKG-INFO")) and not has_headers and any(f'"{header}"' in snapshot.text(n) for n in code)
 
 
 def _without_a_compiler_error(last_line: str) -> Finding:

@@ -52,7 +52,7 @@ def _matches(rule: Rule, whole: str, context: Context) -> Iterator[tuple[int, Fi
         message = fields["message"].format_map(collections.defaultdict(str, match.groupdict(default="")))
         evidence = shorten(whole[start:].partition("\n")[0], match.start() - start)
         finding = Finding.of(CAUSES[fields["cause"]], message, evidence, fields.get("fix", ""), fields.get("blame"))
-        yield whole.count("\n", 0, start), finding
+        yield whole.count("\n", 0, start), finding.but(former_cause=fields.get("former_cause"))
 
 
 def known_errors(said: list[str], context: Context) -> list[Finding]:
