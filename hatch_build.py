@@ -1,4 +1,4 @@
-"""A wheel carries the atlas's results, and not its locks, or what a run left beside them."""
+"""A wheel carries the atlas's results and ports, and not its locks, or what a run left beside them."""
 
 from pathlib import Path
 from typing import Any
@@ -8,5 +8,5 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class AtlasResults(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        for path in Path(self.root).glob("atlas/*/results.json"):
+        for path in Path(self.root).glob("atlas/*/*.json"):
             build_data["force_include"][str(path)] = f"knowngood/{path.relative_to(self.root)}"

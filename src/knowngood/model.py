@@ -106,7 +106,7 @@ class Inputs(Frozen):
 
     source: str  # its fingerprint
     settings: str  # a digest of `build` and `test`
-    components: dict[str, str]  # each layer's content, and the architecture
+    components: dict[str, str]  # each layer's content, the architecture, and the patches
 
 
 class Gpu(Frozen):
@@ -179,6 +179,9 @@ class CellResult(Untested):
     stages: dict[StageName, Stage] = Field(default_factory=lambda: dict.fromkeys(STAGES, _NOT_RUN))
     findings: list[Finding] = []
     workarounds: list[str] = []
+    patches: list[str] = []  # as the config names them
+    patch_sources: list[str] = []  # where to get each; a path starts at the results file's folder
+    patch_risks: list[str] = []  # the edits that could change its kernels' results
     notes: list[str] = []
     known_failure: str | None = None
     build_settings: dict[str, str] = {}
@@ -208,6 +211,13 @@ class CellResult(Untested):
     def torch(self) -> TorchVersion | None:
         """The one that was observed."""
         return TorchVersion.parse(self.versions["torch"]) if "torch" in self.versions else None
+
+    @property
+    def patch_warnings(self) -> list[str]:
+        """They stand until a GPU has shown the results to be right."""
+        if self.verdict is not Verdict.LOADS:
+            return []
+        return [f"an edit may change results, and no GPU has verified them: {risk}" for risk in self.patch_risks]
 
     def rewritten(self, change: Callable[[str], str]) -> Self:
         """With a change applied to all the text that came from the cell's tools."""

@@ -10,6 +10,8 @@ from pathlib import Path
 from knowngood.errors import UsageError
 
 README_START, README_END = b"<!-- knowngood:start -->", b"<!-- knowngood:end -->"
+PATCH = "knowngood.patch"
+PATCH_START = "# Written by knowngood fix."
 NOXFILE = "import knowngood.nox\n\nknowngood.nox.register()\n"
 
 _START_BYTES = 2048
@@ -19,6 +21,8 @@ _BEGINNINGS = {
     "kernel results": rb'\{\s*"format":\s*\d+,\s*"kernel_results":',
     "history": rb'\{"format": \d+, "run": "',
     "lock": rb"# Written by knowngood\.",
+    "patch": re.escape(PATCH_START).encode(),
+    "edits": rb'\{\s*"format":\s*\d+,\s*"edits":',
     "page": rb"(?s)<!doctype html>.*default-src 'none'.*<title>Compatibility of ",
     "markdown": rb"# Compatibility of .*\s+\d+ cells?: ",
     "junit": rb'<\?xml.*\s+<testsuite name=".*" tests="\d+" .*skipped="\d+"( />|>\s+<testcase classname="matrix")',

@@ -91,6 +91,14 @@ def run_on_terminal(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> in
     return subprocess.call(argv, env=env, cwd=cwd)
 
 
+def run_for_user(command: str, cwd: Path, given: bytes) -> int:
+    """The user's own shell command, in our group so that an editor can open the terminal. It prints to stderr."""
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(given)
+        stdin.seek(0)
+        return subprocess.call(command, shell=True, cwd=cwd, stdin=stdin, stdout=2)
+
+
 def run_into_log(
     argv: Sequence[str], env: Mapping[str, str], cwd: str, log: Path, must_end: Callable[[], bool]
 ) -> int | None:

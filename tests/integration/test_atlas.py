@@ -1,6 +1,7 @@
 """An atlas of one small package on a local index, from its first refresh to a look-up and its site."""
 
 import json
+import shlex
 
 import pytest
 from support import servers
@@ -67,3 +68,29 @@ def test_a_build_that_is_too_large_is_marked_so_and_fails_no_refresh(atlas, dock
     command("atlas")
     assert "not-for-the-site" not in (project.folder / "results.json").read_text()
     assert "too large to finish" in command("lookup", "demo", "--from", "atlas", status=1).stdout
+
+
+def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, tmp_path, docker_client):
+    project, publish, command = atlas
+    theirs = SOURCE.replace("unknown", "FLT_MAX > 0")
+    publish("1.1", theirs)
+    command("atlas")
+    assert not [path for path in project.folder.glob("*.*") if "secret_line_of_theirs" in path.read_text()]
+    found = json.loads(command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas", "--json").stdout)
+    assert [[cell["patches"] for cell in found[kind]] for kind in ("matches", "failing")] == [[["port.json"]], [[]]]
+    assert "with our patch" in (tmp_path / "atlas/site/index.html").read_text()
+
+    way = shlex.split(found["matches"][0]["patch_sources"][0])[1:]
+    assert "\n+#include <cfloat>\n" in command(*way).stdout
+    command(*way, "--into", "ported")
+    assert (tmp_path / "ported/k.cu").read_text() == f"#include <cfloat>\n{theirs}"
+
+    remove_tree(project.folder / "reports")
+    assert "building" not in command("atlas").stderr
+    command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas")
+
+    publish("2.0", SOURCE)  # which no recipe mends
+    project.edit("matrix.yaml", "pypi: demo", "pypi: demo>=2")
+    command("atlas")
+    command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas", status=1)
+    assert "no patch for demo" in command("patch", "demo", "--from", "atlas", status=2).stderr

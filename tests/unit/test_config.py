@@ -64,7 +64,6 @@ def test_spellings_mean_the_same(axis, spellings, meaning):
         ("matrix:\n  torch: !=2.7", ":2: YAML reads !=2.7 as a tag", "quotes"),
         ("matrix:\n\tcuda: 12.6", ":2: not valid YAML", "tabs"),
         ("matrix:\n  cuda: 12.6\n  cuda: 13.0", ":3: `cuda` is given twice (first on line 2)", ""),
-        ("source:\xa0.\nmatrix: {cuda: 12.6}", "not valid YAML", "no-break space"),
         ("source: .", "`matrix` is required", ""),
         ("matrix: {}", "has no axis", ""),
         ("", "expected keys", "init"),

@@ -8,6 +8,7 @@ from knowngood.causes import Cause, verdict_for
 from knowngood.cell import faults
 from knowngood.diagnose.symbols import distinct
 from knowngood.model import STAGES, CellResult, Finding, Stage, StageName, Status
+from knowngood.plan.patching import copy_path
 from knowngood.plan.planner import PlannedCell
 from knowngood.plan.rules import Rule
 from knowngood.platforms import PLATFORM
@@ -82,6 +83,12 @@ def without_kernels(cell: CellResult) -> CellResult:
 def untested(planned: PlannedCell) -> CellResult:
     """A cell as the plan knows it: ruled out, unavailable, or yet to run."""
     cell = CellResult(id=planned.cell.id, axes=planned.cell.axes, source=planned.snapshot.info, platform=PLATFORM.name)
+    patches = planned.snapshot.patches
+    cell = cell.but(
+        patches=[patch.name for patch in patches],
+        patch_sources=list(map(copy_path, patches)),
+        patch_risks=list(planned.snapshot.risks),
+    )
     if planned.ruled_out:
         return as_unsupported(cell, planned.ruled_out)
     return as_error(cell, planned.unavailable) if planned.unavailable else cell

@@ -1,4 +1,5 @@
 import argparse
+import functools
 import time
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from knowngood.cli import options as shared
 from knowngood.errors import EXIT_ERROR
 from knowngood.plan.lock import Asking
 from knowngood.platforms import require_supported_platform
+from knowngood.port.atlas import port_package
 from knowngood.report.atlas import write_site
 from knowngood.report.summary import counts
 from knowngood.report.text import shortest_path
@@ -39,7 +41,8 @@ def execute(options: argparse.Namespace) -> int:
         deadline = None if options.budget is None else time.monotonic() + options.budget
         chosen = Options(engine=options.engine, cache_limit=options.cache_limit, deadline=deadline)
         with console.progress_display() as progress:
-            errors = refresh(folders, Asking.ALWAYS if options.update else Asking.IF_UNLOCKED, chosen, progress)
+            asking = Asking.ALWAYS if options.update else Asking.IF_UNLOCKED
+            errors = refresh(folders, asking, chosen, functools.partial(port_package, progress=progress), progress)
     entries = list(map(read_entry, entry_paths(options.folder).values()))
     site = options.site or options.folder / "site"
     write_site(entries, site)

@@ -7,7 +7,7 @@ from knowngood.cli.planning import make_planner
 from knowngood.report.bisect import render_bisection
 from knowngood.results.store import Store
 from knowngood.run.bisect import bisect_axis
-from knowngood.run.matrix import run_alone
+from knowngood.run.matrix import run_apart
 from knowngood.run.session import Options
 
 EXAMPLES = [
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     store = Store(shared.results_folder(options) / "cells/.bisect")  # apart from the matrix's results
     with console.progress_display() as progress:
-        run = functools.partial(run_alone, options=Options(options.engine), store=store, progress=progress)
+        run = functools.partial(run_apart, options=Options(options.engine), store=store, progress=progress)
         planner = make_planner(options, progress)
         found = bisect_axis(planner, options.axis, (options.good, options.bad), options.only, run)
     if options.json:

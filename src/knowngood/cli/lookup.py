@@ -1,4 +1,5 @@
 import argparse
+import shlex
 from pathlib import Path
 
 from knowngood.cli import console
@@ -101,6 +102,9 @@ def _answer_for_package(options: argparse.Namespace) -> int:
     wanted = atlas.find_package(options.package, folder)
     entry = wanted.entry
     cells = atlas.cells_of(entry, wanted.requirement) if entry else []
+    if options.origin:
+        named = f" --from {shlex.quote(options.origin)}"
+        cells = [cell.but(patch_sources=[way + named for way in cell.patch_sources]) for cell in cells]
     asked, here = _asked(options, cells), _from_this_machine(options)
     # The atlas does not vary the compiler or Python, so this machine's would only keep every cell from matching.
     query = _completed(asked, here, {"torch", "cuda"})

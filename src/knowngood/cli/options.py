@@ -50,6 +50,10 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--engine", choices=("docker", "host"), help="default: docker, where an engine answers")
 
 
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--jobs", type=positive, metavar="N", help="compilers at once; default: one for each core")
+
+
 def add_require(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--require", choices=("loads", "verified"), default="loads", help="the least verdict that is good"

@@ -24,11 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         shared.add_update,
         shared.add_out,
         shared.add_engine,
+        shared.add_jobs,
     ):
         add(parser)
-    parser.add_argument(
-        "--jobs", type=shared.positive, metavar="N", help="compilers at once; default: one for each core"
-    )
     parser.add_argument(
         "--budget",
         type=shared.seconds,

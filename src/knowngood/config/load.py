@@ -1,5 +1,6 @@
 """Loading matrix.yaml, with a profile applied."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +38,10 @@ class Project:
     @property
     def lock_path(self) -> Path:
         return self.folder / f"{self.path.stem}.lock"
+
+    @property
+    def patch_paths(self) -> list[Path]:
+        return [Path(os.path.normpath(self.folder / entry.file)) for entry in self.config.patches]
 
     def error(self, steps: Steps, message: str, fix: str = "") -> ConfigError:
         return _located(self.path, self.tree, steps, message, fix)
@@ -88,6 +93,7 @@ def _check_across_sections(project: Project) -> None:
     selectors: list[tuple[Steps, dict[str, list[str]]]] = [
         *((("matrix", "exclude", number), where) for number, where in enumerate(matrix.exclude)),
         *((("known_failures", number, "where"), entry.where) for number, entry in enumerate(config.known_failures)),
+        *((("patches", number, "where"), entry.where or {}) for number, entry in enumerate(config.patches)),
     ]
     for steps, selector in selectors:
         for axis in selector:

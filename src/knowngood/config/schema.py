@@ -30,6 +30,10 @@ def _path_means_folder(source: Any) -> Any:
     return {"folder": source} if isinstance(source, str) else source
 
 
+def _path_means_file(patch: Any) -> Any:
+    return {"file": patch} if isinstance(patch, str) else patch
+
+
 def _axis(name: str) -> AfterValidator:
     return AfterValidator(functools.partial(values.normalize, name))
 
@@ -279,6 +283,11 @@ class KnownFailure(Section):
     reason: str = ""
 
 
+class PatchEntry(Section):
+    file: Annotated[str, Field(min_length=1)]
+    where: Where | None = None
+
+
 def _address_setting(variable: str, default: str) -> Any:
     return Field(default_factory=lambda: os.environ.get(variable) or default, validate_default=True)
 
@@ -301,6 +310,7 @@ class Config(Section):
     cuda_images: Address = _address_setting("KNOWNGOOD_CUDA_IMAGES", NVIDIA_IMAGES)
     toolkits: dict[Annotated[str, _axis("cuda")], Toolkit] = {}
     base: Address | None = None
+    patches: Annotated[list[Annotated[PatchEntry, BeforeValidator(_path_means_file)]], OneOrMore] = []
     build: Build = Field(default_factory=Build)
     test: Test = Field(default_factory=Test)
     known_failures: Annotated[list[KnownFailure], OneOrMore] = []

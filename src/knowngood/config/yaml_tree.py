@@ -11,6 +11,7 @@ import yaml
 
 from knowngood.errors import ConfigError
 from knowngood.files import decode_text
+from knowngood.pasted import as_typed
 
 MAX_BYTES = 1 << 20
 MAX_NODES = 100_000
@@ -31,7 +32,7 @@ class Seq(list[Any]):
 
 
 def read_tree(path: Path) -> Map:
-    text = _read_text(path)
+    text = read_text(path)
     try:
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
@@ -46,7 +47,7 @@ def read_tree(path: Path) -> Map:
     return tree
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
@@ -56,7 +57,8 @@ def _read_text(path: Path) -> str:
         ) from None
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
-    return "\n".join(line.rstrip(" \t\r") for line in decode_text(content).replace("\r\n", "\n").split("\n"))
+    text = as_typed(decode_text(content).replace("\r\n", "\n"))
+    return "\n".join(line.rstrip(" \t\r") for line in text.split("\n"))
 
 
 def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> ConfigError:
@@ -67,8 +69,6 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> ConfigE
         fix = "use spaces; YAML allows no tabs here"
     elif "\xa0" in "".join(text.split("\n")[: number + 1][-2:]):
         fix = "this line or the one before holds a no-break space; type an ordinary one"
-    elif line.startswith("```"):
-        fix = "remove the Markdown fence"
     elif any(mark in line for mark in ">!*@%"):
         fix = _QUOTE_IT
     return ConfigError(f"{path}:{number + 1}: not valid YAML: {error.problem}", fix)

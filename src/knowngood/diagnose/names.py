@@ -13,7 +13,7 @@ from knowngood.model import Finding
 
 # As nvcc, gcc, clang and Python word it, once every quotation mark is an apostrophe.
 _UNKNOWN_NAME = [
-    r"(namespace|class|struct) '?(?P<scope>[\w:]+)' has no member (named )?'(?P<name>\w+)'",
+    r"(namespace|class|struct) '?(?P<scope>[\w:]+)' has no member (named |class )?'(?P<name>\w+)'",
     r"'(?P<name>\w+)' (is not a member of|in namespace|has not been declared in) '(?P<scope>[\w:]+)'",
     r"no (member|type|template) named '(?P<name>\w+)' in (namespace )?'(?P<scope>[\w:]+)'",
     r"(identifier|unknown type name) '(?P<name>\w+)'",
@@ -23,6 +23,7 @@ _UNKNOWN_NAME = [
 ]
 _MISSING_HEADER = re.compile(r"error: '?([\w./+-]+)(?:: No such file|' file not found)")
 _MISSING_LIBRARY = re.compile(r"cannot find -l([\w+.-]+)")
+TYPE_IN_DISPATCH = ".type() in AT_DISPATCH_*"
 # The compiler names the types, where the source has only the call.
 _DISPATCH_ON_TYPE = re.compile(r"DeprecatedTypeProperties.*ScalarType")
 
@@ -40,7 +41,7 @@ def missing_header(error: str) -> str | None:
 def unknown_name(error: str) -> str | None:
     """With its namespace, as the source spells it."""
     if _DISPATCH_ON_TYPE.search(error):
-        return ".type() in AT_DISPATCH_*"
+        return TYPE_IN_DISPATCH
     for pattern in _UNKNOWN_NAME:
         if found := re.search(pattern, error.replace('"', "'")):
             scope = found.groupdict().get("scope")
@@ -55,11 +56,15 @@ def explain_name(error: str) -> Finding | None:
         if any(re.fullmatch(pattern, name) for pattern in row["names"]):
             message = f"the code uses {name}, which {row['dropped_by']} dropped"
             return Finding.of(Cause.REMOVED_API, message, shorten(error), f"use {row['use']}")
-    for header, patterns in _table()["includes"].items():
-        if any(re.fullmatch(pattern, name) for pattern in patterns):
-            message = f"the code uses {name} without including <{header}>"
-            return Finding.of(Cause.MISSING_INCLUDE, message, shorten(error), f"add #include <{header}> to that file")
+    if header := header_declaring(name):
+        message = f"the code uses {name} without including <{header}>"
+        return Finding.of(Cause.MISSING_INCLUDE, message, shorten(error), f"add #include <{header}> to that file")
     return None
+
+
+def header_declaring(name: str) -> str | None:
+    rows = _table()["includes"].items()
+    return next((header for header, patterns in rows if any(re.fullmatch(each, name) for each in patterns)), None)
 
 
 def package_for(error: str) -> str | None:

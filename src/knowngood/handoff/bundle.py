@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -59,9 +60,11 @@ def _libraries(planned: PlannedCell, record: BuildRecord, binaries: list[Path]) 
     return {name: path for name, path in found.items() if path.is_file() and path.stat().st_size <= _MAX_LIBRARY_BYTES}
 
 
-def _files(planned: PlannedCell, record: BuildRecord, installed: Installed) -> dict[str, Path]:
-    root = planned.snapshot.root
-    files = {f"src/{name}": root / name for name in installed.files_for_tests() if (root / name).is_file()}
+def _files(planned: PlannedCell, record: BuildRecord, installed: Installed, scratch: Path) -> dict[str, Path]:
+    snapshot, names = planned.snapshot, installed.files_for_tests()
+    snapshot.copy_to(scratch, snapshot.edited.keys() & set(names))
+    paths = {name: (scratch if name in snapshot.edited else snapshot.root) / name for name in names}
+    files = {f"src/{name}": path for name, path in paths.items() if path.is_file()}
     files |= {f"{installed.site}/{path.relative_to(installed.folder)}": path for path in walk_files(installed.folder)}
     files |= _libraries(planned, record, [installed.folder / artifact.path for artifact in installed.artifacts])
     return files | {RECORDER: installed.folder.with_name(RECORDER)}
@@ -92,6 +95,12 @@ def write_bundle(plan: Plan, store: Store, target: Path) -> tuple[list[str], lis
     if not config.test.is_set:
         raise plan.project.error(["test"], "a bundle needs a test to run", "set test.compare, test.pytest or test.run")
     require_replaceable(target, "choose another name with --to")
+    with tempfile.TemporaryDirectory() as scratch:
+        return _pack(plan, store, target, Path(scratch))
+
+
+def _pack(plan: Plan, store: Store, target: Path, scratch: Path) -> tuple[list[str], list[str]]:
+    config = plan.project.config
     entries: list[BundledCell] = []
     left: list[str] = []
     by_hash: dict[str, Path] = {}  # cells share most of their files, which go in once
@@ -102,7 +111,7 @@ def write_bundle(plan: Plan, store: Store, target: Path) -> tuple[list[str], lis
             continue
         installed = Installed.of(record, store.cell_folder(planned.cell.id), planned, config)
         listed = {}
-        for name, path in _files(planned, record, installed).items():
+        for name, path in _files(planned, record, installed, scratch / str(len(entries))).items():
             sha256 = file_sha256(path)
             by_hash[sha256] = path
             listed[name] = [sha256, "755" if os.access(path, os.X_OK) else "644"]

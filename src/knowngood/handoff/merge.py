@@ -12,6 +12,7 @@ from knowngood.errors import FormatError, UsageError
 from knowngood.files import parse_json, require_known_format, write_atomically
 from knowngood.messages import BundleResults, KernelResult, Left, decode
 from knowngood.model import CellResult, Results, Source
+from knowngood.plan.patching import keep_copies
 from knowngood.plan.planner import ExpectedFailure
 from knowngood.progress import Progress
 from knowngood.redaction import Secrets, redact
@@ -54,6 +55,8 @@ def merge_files(paths: Sequence[Path], store: Store, project: Project | None, pr
 
     store.require_usable()
     store.change(edit)
+    if project:
+        keep_copies(project, store.folder)
     return merged
 
 

@@ -109,7 +109,8 @@ def take_snapshot(
     checkout = checkout_of(root) if tree.is_local else None
     try:
         listed, outside = folder.list_source(root, [path for path in leave_out if path != root], tree.is_local)
-        found = sort_by_author(root, listed, config_name(project, root))
+        patches = [os.path.relpath(path, root) for path in project.patch_paths]
+        found = sort_by_author(root, listed, [config_name(project, root), *patches])
         content = fingerprint(root, found.files, frozenset(found.unhashed), subdir)
     except PermissionError as error:
         fix = "make it readable, or have git ignore it"

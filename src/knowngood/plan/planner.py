@@ -20,12 +20,15 @@ from knowngood.plan.catalog import OLDEST_PYTHON, Catalog
 from knowngood.plan.expand import expand, with_latest_resolved
 from knowngood.plan.lock import Asking, Lock
 from knowngood.plan.origins import take_snapshot
+from knowngood.plan.patching import Chosen, Patches
 from knowngood.plan.pins import Pins
 from knowngood.plan.torch_builds import TorchBuild
 from knowngood.progress import Progress
-from knowngood.sources.snapshot import Snapshot
+from knowngood.sources.snapshot import AppliedPatch, Snapshot
 from knowngood.sources.traits import Traits, read_traits
 from knowngood.versions import Arch, CompilerVersion, CudaVersion, TorchVersion, numbers
+
+_Source = tuple[str | None, Chosen]  # a ref, and the patches over it
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +93,7 @@ class Planner:
         self.lock = Lock(project.lock_path, project.profile, asking, progress)
         self.catalog = Catalog(project, self.lock)
         self._pins = Pins(project, self.lock, self.catalog)
+        self._patches = Patches(project, self.catalog)
         self.snapshot = functools.cache(self._take_snapshot)
         self._source = functools.cache(self._read_source)
         self._allows_any_compiler = "allow-unsupported-compiler" in self._config.build.model_dump_json()
@@ -122,25 +126,48 @@ class Planner:
         return Plan(self.project, planned, unselected, self._pins.addresses(), expected, torches)
 
     def plan_cell(self, cell: Cell) -> PlannedCell:
-        snapshot, traits = self._source(cell.axes.get("ref"))
-        arch = Arch.parse(cell.axes.get("arch") or self.lock.answer("default arch", lambda: rules.DEFAULT_ARCH))
+        source = cell.axes.get("ref"), self._chosen_patches(cell.axes)
+        snapshot, traits = self._source(source)
+        arch = self._arch(cell.axes)
         planned = functools.partial(PlannedCell, cell, snapshot, traits, arch)
         try:
             chosen = self._choose(cell.axes, arch, traits)
             if isinstance(chosen, rules.Rule):
                 return planned(ruled_out=chosen)
-            wheels = self._wheels(cell.axes.get("ref"), chosen.python, chosen.torch, "torch" in chosen.own)
+            wheels = self._wheels(source, chosen.python, chosen.torch, "torch" in chosen.own)
             if isinstance(wheels, rules.Rule):
                 return planned(ruled_out=wheels)
             return planned(layers=self._layers(cell.axes, chosen, wheels))
         except UnavailableError as error:
             return planned(unavailable=error)
 
+    def patches_of(self, cell: Cell) -> list[AppliedPatch]:
+        return [self._patches.read(number).applied for number in self._chosen_patches(cell.axes)]
+
+    def _chosen_patches(self, axes: dict[str, str]) -> Chosen:
+        """By what the cell really gets, so that a patch for CUDA 13 is not lost where `cuda` is left to its default."""
+        if not self._patches.axes:
+            return self._patches.choose(axes)
+        roles: tuple[Role, ...] = ("cuda", "compiler", "python", "torch")
+        values = axes | {role: self._own(role).version for role in roles if axes.get(role) == SYSTEM}
+        torch = TorchVersion.parse(values["torch"]) if "torch" in values else None
+        cuda = CudaVersion.parse(values.get("cuda") or self._default_cuda(torch))
+        defaults = {"cuda": str(cuda), "arch": str(self._arch(axes))}
+        if "compiler" not in values:
+            defaults["compiler"] = self._default_compiler(cuda)
+        if "python" in self._patches.axes - values.keys():
+            defaults["python"] = self._default_python(self.catalog.torch.fitting(torch, cuda) if torch else None) or ""
+        return self._patches.choose(defaults | values)
+
+    def _arch(self, axes: dict[str, str]) -> Arch:
+        return Arch.parse(axes.get("arch") or self.lock.answer("default arch", lambda: rules.DEFAULT_ARCH))
+
     def _take_snapshot(self, ref: str | None) -> Snapshot:
         return take_snapshot(self.project, ref, self.lock, self._outputs, self._progress)
 
-    def _read_source(self, ref: str | None) -> tuple[Snapshot, Traits]:
-        snapshot = self.snapshot(ref)
+    def _read_source(self, source: _Source) -> tuple[Snapshot, Traits]:
+        ref, patches = source
+        snapshot = self._patches.apply(patches, self.snapshot(ref))
         traits = read_traits(snapshot)
         if self._config.build.kind == "wheel" and not traits.has_python_build:
             raise self.project.error(
@@ -235,12 +262,12 @@ class Planner:
         return layers
 
     def _pin_wheels(
-        self, ref: str | None, python: str | None, torch: TorchBuild | None, is_own_torch: bool
+        self, source: _Source, python: str | None, torch: TorchBuild | None, is_own_torch: bool
     ) -> LayerSpec | rules.Rule | None:
         """What the build, the tests and the package itself need beside torch."""
         if not python:
             return None
-        config, traits = self._config, self._source(ref)[1]
+        config, traits = self._config, self._source(source)[1]
         if config.build.kind != "command":
             if rule := rules.own_requirements(traits.needs, python, torch.version if torch else None):
                 return rule

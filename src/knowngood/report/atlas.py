@@ -9,7 +9,7 @@ from knowngood.files import write_atomically
 from knowngood.model import CellResult
 from knowngood.own_files import require_replaceable
 from knowngood.report.html import PAGE, render_page, template
-from knowngood.results.atlas import Entry, limits_of, release_of
+from knowngood.results.atlas import PORTED, Entry, is_ported, limits_of, ported_cells, release_of
 from knowngood.results.store import RESULTS, as_json
 from knowngood.verdicts import FAILED, GOOD, Verdict
 from knowngood.versions import minor_of, natural_key
@@ -24,16 +24,20 @@ class Mark:
 
 _VERIFIED = Mark("verified", "✓✓", "verified on a GPU")
 _LOADS = Mark("loads", "✓", "builds and imports")
+_PORTED_VERIFIED = Mark("verified", "✓✓ᵖ", "verified with our patch")
+_PORTED = Mark("loads", "✓ᵖ", "builds and imports with our patch")
 _FAILS = Mark("failed", "✗", "fails")
 _LIKELY = Mark("between", "(✓)", "untested, between two that load")
 _UNLIKELY = Mark("between", "(✗)", "untested, between two that fail")
 _UNFINISHED = Mark("error", "…", "too large to finish")
 _RULED_OUT = Mark("unsupported", "–", "ruled out")
 _UNTESTED = Mark("never", "·", "untested")
-_LEGEND = (_VERIFIED, _LOADS, _FAILS, _LIKELY, _UNLIKELY, _UNFINISHED, _RULED_OUT, _UNTESTED)
+_LEGEND = (_VERIFIED, _LOADS, _PORTED_VERIFIED, _PORTED, _FAILS, _LIKELY, _UNLIKELY, _UNFINISHED, _RULED_OUT, _UNTESTED)
 
 
 def _mark(cell: CellResult) -> Mark:
+    if is_ported(cell):
+        return _PORTED_VERIFIED if cell.verdict is Verdict.VERIFIED else _PORTED
     if cell.verdict in GOOD:
         return _VERIFIED if cell.verdict is Verdict.VERIFIED else _LOADS
     if cell.verdict in FAILED:
@@ -53,7 +57,9 @@ def _square(cells: Sequence[CellResult]) -> list[tuple[Mark, CellResult]]:
     """A green and a red can share one torch, with two toolkits. Either says more than any other mark."""
     marked = {_mark(cell): cell for cell in cells}
     ranked = [mark for mark in _LEGEND if mark in marked]
-    shown = dict.fromkeys([*ranked[:1], *[_FAILS] * (_FAILS in marked)])
+    mended = {cell.id for cell in cells if is_ported(cell)}
+    still_fails = any(cell.verdict in FAILED and cell.id not in mended for cell in cells)
+    shown = dict.fromkeys([*ranked[:1], *[_FAILS] * still_fails])
     return [(mark, marked[mark]) for mark in shown]
 
 
@@ -70,18 +76,19 @@ def _row(entry: Entry, torches: Sequence[str]) -> dict[str, object]:
     """Of one release: the last that was tested."""
     tested = max(entry.cells, key=lambda cell: cell.tested_at or "", default=None)
     release = release_of(tested, entry) if tested else entry.project.rpartition(" ")[2]
-    cells = [cell for cell in entry.all_cells if release_of(cell, entry) == release]
+    cells = [cell for cell in [*entry.all_cells, *ported_cells(entry)] if release_of(cell, entry) == release]
     return {
         "package": entry.package,
         "release": release,
         "squares": [_square([cell for cell in cells if _torch_of(cell) == torch]) for torch in torches],
         "failures": _failures(cells),
+        "patch": next((way for cell in cells for way in cell.patch_sources), None),
         "limits": limits_of(entry),
     }
 
 
 def render_front_page(entries: Sequence[Entry]) -> str:
-    cells = [cell for entry in entries for cell in entry.all_cells]
+    cells = [cell for entry in entries for cell in [*entry.all_cells, *ported_cells(entry)]]
     torches = sorted(set(filter(None, map(_torch_of, cells))), key=natural_key, reverse=True)
     return template("atlas.html").render(
         torches=torches,
@@ -95,6 +102,8 @@ def render_front_page(entries: Sequence[Entry]) -> str:
 def write_site(entries: Sequence[Entry], folder: Path) -> None:
     pages = {folder / "index.html": render_front_page(entries)}
     pages |= {folder / entry.package / "index.html": render_page(entry, []) for entry in entries}
+    ported = [entry.ported for entry in entries if entry.ported and entry.ported.cells]
+    pages |= {folder / entry.package / PORTED / "index.html": render_page(entry, []) for entry in ported}
     for path in pages:
         require_replaceable(path, "choose another folder with --site")
     for path, page in pages.items():

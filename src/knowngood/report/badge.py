@@ -12,6 +12,8 @@ def render_badge(results: Results) -> str:
     good = sum(cell.verdict in GOOD for cell in built)
     unexpected = any(cell.verdict in FAILED and not cell.known_failure for cell in built)
     text = f"{good} of {len(built)} good" if built else "not tested"
+    if patched := sum(cell.verdict in GOOD and bool(cell.patches) for cell in built):
+        text += f" ({patched} patched)"
     if built and (unknown := sum(cell.stale or cell.verdict is Verdict.ERROR for cell in results.cells)):
         text += f", {unknown} not known"
     colour = _GREEN if good else _GREY

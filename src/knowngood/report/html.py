@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 PAGE = Path(__file__).with_name("page")
 _SHOWN = {
     "versions", "stages", "findings", "workarounds", "notes", "known_failure", "checks", "log_excerpt", "stale",
-    "artifacts", "timing",
+    "artifacts", "timing", "patches", "patch_sources",
 }  # fmt: skip
 
 

@@ -28,10 +28,14 @@ def render_junit(results: Results) -> str:
     tally = dict.fromkeys(("tests", "failures", "errors", "skipped"), 0)
     for cell in results.cells:
         name = f"{cell.id} (with workaround)" if cell.workarounds else cell.id
+        if cell.patches:
+            name += " (patched)"
         case = ElementTree.SubElement(
             suite, "testcase", classname="matrix", name=_text(name), time=str(cell.seconds or 0)
         )
         tally["tests"] += 1
+        if said := [*summary.patch_lines(cell), *cell.patch_warnings]:
+            ElementTree.SubElement(case, "system-out").text = _text("\n".join(said))
         if cell.verdict in GOOD and not cell.stale:
             continue
         tag, counter = _kind(cell)

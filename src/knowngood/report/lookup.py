@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from knowngood.machine.here import Here
 from knowngood.model import CellResult
 from knowngood.report.findings import wrapped
-from knowngood.report.summary import between_words
+from knowngood.report.summary import between_words, patch_lines
 from knowngood.report.text import paragraphs, plural, printable, titled
 from knowngood.results.gpus import cautions
 from knowngood.results.lookup import Answer, Query, differences
@@ -24,6 +24,8 @@ def evidence_of(cell: CellResult) -> str:
         words += f", commit {cell.source.commit[:7]}"
         if cell.source.modified:
             words += " with changes"
+    if cell.patches:
+        words += f", {'; '.join(patch_lines(cell))}"
     if cell.workarounds:
         words += f", with workaround: {'; '.join(cell.workarounds)}"
     return words

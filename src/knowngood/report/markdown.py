@@ -90,7 +90,7 @@ def render_markdown(results: Results) -> str:
     ruled_out = [[str(count), rule, detail] for count, rule, detail in summary.ruled_out(cells)]
     headers, crossed = summary.cross_table(tested)
     gpus = _gpu_rows([cell for cell in tested if not cell.stale])
-    notes = sorted({note for cell in tested for note in [*cell.notes, *(f"workaround: {w}" for w in cell.workarounds)]})
+    notes = sorted({note for cell in tested for note in summary.notes_of(cell)})
     blocks = [
         f"# Compatibility of {markdown(results.project or 'the extension')}",
         f"{summary.counts(results.all_cells)}." + (f" Source: {source}." if source else ""),

@@ -26,6 +26,8 @@ def config_schema() -> dict[str, Any]:
     schema: dict[str, Any] = _as_typed(Config.model_json_schema())
     properties = schema["properties"]
     properties["source"] = {"anyOf": [{"type": "string"}, properties["source"]]}
+    entry = {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/PatchEntry"}]}
+    properties["patches"] = _as_typed({"type": "array", "items": entry})
     overrides = {name: value for name, value in properties.items() if name != "profiles"}
     overrides |= {"build": {"type": "object"}, "test": {"type": "object"}}  # a profile gives only parts of these
     properties["profiles"] = {

@@ -77,9 +77,26 @@ def remark(cell: CellResult) -> str:
     parts = [_detail(cell), between_words(cell)]
     if cell.workarounds:
         parts.append("with workaround")
+    if cell.patches:
+        parts.append("patched")
+    if cell.patch_warnings:
+        parts.append("may change results")
     if cell.reused:
         parts.append(f"from {(cell.tested_at or '')[:16].replace('T', ' ')}")
     return "; ".join(filter(None, parts))
+
+
+def patch_lines(cell: CellResult) -> list[str]:
+    """Each patch, with the way to get it."""
+    sources = dict(zip(cell.patches, cell.patch_sources, strict=False))
+    return [
+        f"patched with {name}" + (f" (to get it: {sources[name]})" if name in sources else "") for name in cell.patches
+    ]
+
+
+def notes_of(cell: CellResult) -> list[str]:
+    workarounds = (f"workaround: {change}" for change in cell.workarounds)
+    return [*cell.notes, *workarounds, *patch_lines(cell), *cell.patch_warnings]
 
 
 def _detail(cell: CellResult) -> str:

@@ -8,6 +8,7 @@ from knowngood.report import summary
 from knowngood.report.findings import WIDTH, render_findings, wrapped
 from knowngood.report.text import paragraphs, plural, printable, shortest_path, titled
 from knowngood.results.blame import blame_axes
+from knowngood.results.shelf import located
 
 _MOST_SYMBOLS = 8
 _MOST_NAMED = 3
@@ -76,7 +77,7 @@ def failure_blocks(cells: Sequence[CellResult], folder: Path | None) -> list[str
 def _notes(cells: Sequence[CellResult]) -> str:
     noted: dict[str, list[str]] = {}
     for cell in cells:
-        for note in [*cell.notes, *(f"workaround: {change}" for change in cell.workarounds)]:
+        for note in summary.notes_of(cell):
             noted.setdefault(note, []).append(cell.id)
     lines = []
     for note, ids in noted.items():
@@ -118,7 +119,7 @@ def render_results(results: Results, folder: Path) -> str:
         *failure_blocks(tested, folder),
         _cross_block(tested),
         "\n".join(wrapped(line) for drift in results.drift for line in summary.drift_lines(drift)),
-        _notes(tested),
+        _notes([located(cell, shortest_path(folder)) for cell in tested]),
         wrapped(summary.time_line(tested)),
         wrapped(summary.counts(results.all_cells)),
     ]

@@ -6,6 +6,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+from pydantic import Field
 
 from knowngood.causes import Cause
 from knowngood.errors import UsageError
@@ -15,6 +16,10 @@ from knowngood.results.lookup import Answer, Query, look_up, value_of
 from knowngood.results.store import RESULTS
 from knowngood.verdicts import GOOD
 from knowngood.versions import minor_of, natural_key
+
+PORTED = "ported"  # the profile that builds a package with our port
+PORTED_RESULTS = "ported.json"
+PORT = "port.json"
 
 
 class Installation(Frozen):
@@ -32,16 +37,35 @@ class Entry(Results):
 
     package: str
     installation: Installation
+    ported: "Entry | None" = Field(None, exclude=True)  # from its own file
+    tried: dict[str, str] = {}  # in that file: the fingerprint of each red cell that `fix` has had
 
 
 @dataclass(frozen=True)
 class Wanted:
     requirement: Requirement
     entry: Entry | None
+    folder: Path | None
 
 
 def read_entry(path: Path) -> Entry:
-    return parse_json_document(Entry, path.read_bytes(), path)
+    entry, ported = parse_json_document(Entry, path.read_bytes(), path), path.with_name(PORTED_RESULTS)
+    return entry.but(ported=read_entry(ported)) if path != ported and ported.exists() else entry
+
+
+def ported_cells(entry: Entry) -> list[CellResult]:
+    """Those that are good only with our port."""
+    need_none = {(cell.id, release_of(cell, entry)) for cell in entry.cells if cell.verdict in GOOD}
+    cells = (cell for cell in (entry.ported.cells if entry.ported else []) if cell.verdict in GOOD)
+    return [cell.but(ported=True) for cell in cells if (cell.id, release_of(cell, entry)) not in need_none]
+
+
+def installation_for(cell: CellResult, entry: Entry) -> Installation:
+    return entry.ported.installation if entry.ported and is_ported(cell) else entry.installation
+
+
+def is_ported(cell: CellResult) -> bool:
+    return bool(getattr(cell, "ported", False))
 
 
 def entry_paths(atlas: Path) -> dict[str, Path]:
@@ -55,7 +79,7 @@ def find_package(text: str, atlas: Path) -> Wanted:
     except InvalidRequirement:
         raise UsageError(f"{text} is not a package such as torchsort or torchsort==0.1.10") from None
     path = entry_paths(atlas).get(canonicalize_name(requirement.name))
-    return Wanted(requirement, read_entry(path) if path else None)
+    return Wanted(requirement, read_entry(path), path.parent) if path else Wanted(requirement, None, None)
 
 
 def release_of(cell: CellResult, entry: Entry) -> str:
@@ -65,7 +89,7 @@ def release_of(cell: CellResult, entry: Entry) -> str:
 
 def limits_of(entry: Entry) -> list[str]:
     """What its cells leave unproved about the package as a whole."""
-    good = [cell for cell in entry.cells if cell.verdict in GOOD]
+    good = [cell for cell in [*entry.cells, *ported_cells(entry)] if cell.verdict in GOOD]
     limits = [note.partition(";")[0] for cell in good for note in cell.notes if NOT_TRIED in note]
     libraries = sorted({artifact.path.removesuffix(".so") for cell in good for artifact in cell.artifacts})
     if entry.installation.builds_on_first_use and libraries:
@@ -81,7 +105,8 @@ def cells_of(entry: Entry, requirement: Requirement) -> list[CellResult]:
     def age(cell: CellResult) -> tuple[Version, object]:
         return Version(release_of(cell, entry)), natural_key(value_of(cell, "torch") or "")
 
-    cells = [cell for cell in entry.all_cells if requirement.specifier.contains(release_of(cell, entry), True)]
+    every = [*entry.all_cells, *ported_cells(entry)]
+    cells = [cell for cell in every if requirement.specifier.contains(release_of(cell, entry), True)]
     named = (cell.but(package=entry.package, version=release_of(cell, entry), stale=False) for cell in cells)
     return sorted(map(_with_observed_axes, named), key=age, reverse=True)
 
@@ -99,12 +124,12 @@ def _with_observed_axes(cell: CellResult) -> CellResult:
 def look_up_package(cells: list[CellResult], query: Query, require_verified: bool) -> Answer:
     """The matches keep their order, newest first. A gap has no observed values, so its torch alone decides."""
     answer = look_up(cells, query, require_verified)
-    places = {cell.id: place for place, cell in enumerate(cells)}
+    places = {(cell.id, is_ported(cell)): place for place, cell in enumerate(cells)}
     untested = [cell for cell in cells if cell.verdict is None]
     gaps = look_up(untested, {axis: value for axis, value in query.items() if axis == "torch"})
     return replace(
         answer,
-        matches=sorted(answer.matches, key=lambda cell: places[cell.id]),
+        matches=sorted(answer.matches, key=lambda cell: places[cell.id, is_ported(cell)]),
         between=gaps.between,
         never_tested=max(answer.never_tested, gaps.never_tested),
     )

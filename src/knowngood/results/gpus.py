@@ -57,7 +57,12 @@ def _needs_its_ptx(artifact: Artifact, capability: str | None) -> bool:
 
 
 def cautions(cell: CellResult, capability: str | None) -> list[str]:
-    """The binaries of a good cell that hold kernels, and none for this GPU; without one, for the cell's own."""
+    """What a good cell must not be offered without."""
+    return [*_unfit_binaries(cell, capability), *cell.patch_warnings]
+
+
+def _unfit_binaries(cell: CellResult, capability: str | None) -> list[str]:
+    """Those that hold kernels, and none for this GPU; without one, for the cell's own."""
     if not capability:
         return [note for note in cell.notes if ONLY_FOR in note]
     unfit = [artifact for artifact in cell.artifacts if artifact.archs and not how_it_runs(artifact.archs, capability)]

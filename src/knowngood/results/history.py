@@ -24,6 +24,7 @@ class Entry(Frozen):
     versions: dict[str, str] = {}
     commit: str | None = None
     source: str | None = None
+    patches: str | None = None  # their digest
     # On a run's line: the cells that it tested on its own source and found as they were before.
     unchanged: int | None = None
 
@@ -48,6 +49,7 @@ def _state(cell: CellResult, run: str) -> Entry:
         versions=cell.versions,
         commit=commit,
         source=source,
+        patches=cell.inputs.components.get("patches") if cell.inputs else None,
     )
 
 
@@ -55,6 +57,8 @@ def _moved(old: Entry, new: Entry) -> list[str]:
     # A failed build may not have reached every component, so only those that both saw are compared.
     shared = (name for name in new.versions if old.versions.get(name, new.versions[name]) != new.versions[name])
     moved = [f"{name} {old.versions[name][:12]} -> {new.versions[name][:12]}" for name in shared]
+    if old.patches != new.patches:
+        moved.insert(0, "patches")
     if old.source != new.source:
         is_another_commit = old.commit and new.commit and old.commit != new.commit
         moved.insert(0, f"source {old.commit!s:.7} -> {new.commit!s:.7}" if is_another_commit else "source")

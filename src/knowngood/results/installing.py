@@ -5,7 +5,7 @@ import shlex
 from packaging.requirements import Requirement
 
 from knowngood.model import CellResult
-from knowngood.results.atlas import Entry, release_of
+from knowngood.results.atlas import Entry, installation_for, release_of
 from knowngood.results.lookup import Query
 from knowngood.results.routes import install_toolkit
 from knowngood.versions import CudaVersion, TorchVersion
@@ -15,7 +15,7 @@ _USUAL_TOOLS = ["setuptools", "wheel", "ninja"]
 
 def install_commands(entry: Entry, cell: CellResult, here: Query) -> list[str]:
     """The last one installs it. `here` has what this machine has."""
-    how, steps = entry.installation, []
+    how, steps = installation_for(cell, entry), []
     if "cuda" not in here and "cuda" in cell.axes:
         steps.append(install_toolkit(CudaVersion.parse(cell.axes["cuda"])))
     if how.conda:
@@ -24,6 +24,12 @@ def install_commands(entry: Entry, cell: CellResult, here: Query) -> list[str]:
     # Naming torch keeps a dependency of the package from replacing it.
     torch = [f"torch=={TorchVersion.parse(cell.axes['torch']).release}"] if "torch" in cell.axes else []
     wanted = [f"{entry.package}=={release_of(cell, entry)}", *torch]
+    # pip's cache may hold a wheel that was built for another torch.
+    from_source = ["--no-build-isolation", "--no-cache-dir", "--no-binary", entry.package]
+    if cell.patches:
+        folder = f"./{entry.package}-{release_of(cell, entry)}"
+        steps.append(f"{cell.patch_sources[0]} --into {shlex.quote(folder)}")
+        wanted[0], from_source = folder, ["--no-build-isolation"]
     if how.builds_on_first_use:
         return [*steps, shlex.join(["pip", "install", "ninja", *wanted])]
 
@@ -32,8 +38,6 @@ def install_commands(entry: Entry, cell: CellResult, here: Query) -> list[str]:
     settings = [
         f"-C--build-option={text}" if text.startswith("-") or "=" not in text else f"-C{text}" for text in how.args
     ]
-    # pip's cache may hold a wheel that was built for another torch.
-    from_source = ["--no-build-isolation", "--no-cache-dir", "--no-binary", entry.package]
     build = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     build.append(shlex.join(["pip", "install", *from_source, *settings, *wanted]))
     return [*steps, f"{shlex.join(['pip', 'install', *tools.values()])} && {' '.join(build)}"]

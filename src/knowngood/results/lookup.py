@@ -78,9 +78,9 @@ def _nearest(good: Sequence[tuple[CellResult, list[str]]], query: Query) -> list
 
 def _with_cautions(cell: CellResult, query: Query) -> CellResult:
     """As notes, so that a program which is offered the cell is told too."""
-    if "gpu" not in query or cell.verdict not in GOOD:
+    if cell.verdict not in GOOD or not ("gpu" in query or cell.patch_risks):
         return cell
-    return cell.but(notes=[*cell.notes, *cautions(cell, query["gpu"])])
+    return cell.but(notes=list(dict.fromkeys([*cell.notes, *cautions(cell, query.get("gpu"))])))
 
 
 def look_up(cells: Sequence[CellResult], query: Query, require_verified: bool = False) -> Answer:

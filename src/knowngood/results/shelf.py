@@ -27,7 +27,8 @@ class Shelved:
 def read_shelf(origin: str) -> list[Shelved]:
     """From a results file, a folder (read recursively, the nearest first), or a published file, page or folder."""
     if re.match(r"https?://", origin):
-        return [Shelved(redact(origin), _download(origin))]
+        url = _results_url(origin)
+        return [Shelved(redact(origin), _all_located(_download(url), redact(url).partition("?")[0].rpartition("/")[0]))]
     path = Path(origin)
     files = [path]
     if path.is_dir():
@@ -36,7 +37,28 @@ def read_shelf(origin: str) -> list[Shelved]:
     if not files:
         raise UsageError(f"{path} holds no {RESULTS}", "`knowngood run` writes one; --from names another place")
     files.sort(key=lambda file: (len(file.parts), file))
-    return [Shelved(str(file), read_results(file), file.parent) for file in files]
+    return [Shelved(str(file), _all_located(read_results(file), str(file.parent)), file.parent) for file in files]
+
+
+def located(cell: CellResult, folder: str) -> CellResult:
+    """With the way to its patches as it is from here. `folder` is the path or the address of its results' folder."""
+    if cell.last_known:
+        cell = cell.but(last_known=located(cell.last_known, folder))
+    if not cell.patches:
+        return cell
+    return cell.but(
+        patch_sources=[f"{folder}/{way}" if way.startswith("patches/") else way for way in cell.patch_sources]
+    )
+
+
+def _all_located(results: Results, folder: str) -> Results:
+    return results.but(cells=[located(cell, folder) for cell in results.cells])
+
+
+def _results_url(url: str) -> str:
+    if url.partition("?")[0].endswith(".json"):
+        return url
+    return re.sub(r"/?(index\.html)?([#?].*)?$", "", url, count=1) + f"/{RESULTS}"
 
 
 def _download(url: str) -> Results:
@@ -44,8 +66,6 @@ def _download(url: str) -> Results:
 
     from knowngood.fetch import http
 
-    if not url.partition("?")[0].endswith(".json"):
-        url = re.sub(r"/?(index\.html)?([#?].*)?$", "", url, count=1) + f"/{RESULTS}"
     try:
         with http.session().get(url, timeout=http.TIMEOUT, stream=True) as reply:
             reply.raise_for_status()

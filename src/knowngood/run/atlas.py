@@ -1,6 +1,6 @@
-"""Refreshing the atlas: the newest cell of every package first, then their boundaries, then the gaps."""
+"""Refreshing the atlas: the newest cell of every package first, then their boundaries, ports and gaps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from knowngood.errors import UsageError
 from knowngood.files import write_atomically
 from knowngood.model import CellResult, Untested
 from knowngood.plan.lock import Asking
+from knowngood.plan.patching import identity_of
 from knowngood.plan.planner import Plan, PlannedCell, Planner
 from knowngood.progress import Progress
 from knowngood.redaction import Secrets
-from knowngood.results.atlas import Entry, Installation, read_entry
+from knowngood.results.atlas import PORTED, PORTED_RESULTS, Entry, Installation, read_entry
 from knowngood.results.gaps import with_gaps_described
 from knowngood.results.precedence import Origin
 from knowngood.results.store import RESULTS, Store, as_json
@@ -34,20 +35,26 @@ CONFIG = "matrix.yaml"
 class Package:
     """One folder of the atlas. Runs write to its reports/ as any project's do, and `_publish` takes from there."""
 
-    def __init__(self, folder: Path, asking: Asking, progress: Progress) -> None:
-        self._progress = progress
-        self._store, self._published = Store(folder.resolve() / "reports"), folder / RESULTS
-        project = load_project(folder / CONFIG)
+    def __init__(self, folder: Path, asking: Asking, progress: Progress, ported: Collection[str] = ()) -> None:
+        """With `ported`, it is those cells in the profile that has our port."""
+        self.folder, self._progress = folder, progress
+        self.store = Store(folder.resolve() / "reports" / (PORTED if ported else ""))
+        self._published = folder / (PORTED_RESULTS if ported else RESULTS)
+        self.project = project = load_project(folder / CONFIG, PORTED if ported else None)
         self._name = Requirement(project.config.source.pypi).name if project.config.source.pypi else ""
         if canonicalize_name(self._name) != canonicalize_name(folder.name):
             raise project.error(["source"], f"an atlas takes releases from the index: give {{pypi: {folder.name}}}")
-        planner = Planner(project, asking, [self._store.folder], progress)
-        self._plan = replace(planner.plan(*planner.select([])), seeks_boundaries=project.config.sample == "boundaries")
+        planner = Planner(project, asking, [self.store.folder], progress)
+        cells = [cell for cell in planner.select([])[0] if cell.id in ported or not ported]
+        seeks_boundaries = project.config.sample == "boundaries" and not ported
+        self._plan = replace(planner.plan(cells, []), seeks_boundaries=seeks_boundaries)
         planner.lock.save(whole_matrix=True)
         self.errors: dict[str, str | None] = {}  # the cause, by cell
         if self._published.exists():  # a new checkout has no reports/
             known = read_entry(self._published).cells
-            self._store.change(lambda stored: self._store.combine(stored, known, Origin.ELSEWHERE))
+            self.store.change(
+                lambda stored: self.store.combine(stored, known, Origin.ELSEWHERE).but(profile=project.profile)
+            )
 
     def run_newest(self, options: Options) -> None:
         runnable = [planned for planned in self._plan.cells if planned.can_run]
@@ -64,23 +71,26 @@ class Package:
         others = [planned.cell for planned in self._plan.cells if not is_chosen(planned)]
         plan = replace(self._plan, cells=list(filter(is_chosen, self._plan.cells)), unselected=others)
         try:
-            answered = run_matrix(plan, replace(options, keeps_results=True), self._store, self._progress)
+            answered = run_matrix(plan, replace(options, keeps_results=True), self.store, self._progress)
         finally:
             self._publish()
-        cells = (cell for cell in self._store.read().cells if cell.id in answered)
+        cells = (cell for cell in self.store.read().cells if cell.id in answered)
         self.errors |= {cell.id: cell.cause for cell in cells if cell.verdict is Verdict.ERROR}
 
     def _still_holds(self, cell: CellResult) -> bool:
-        """Not once our own config or `compare` file has changed, which the source's fingerprint covers."""
+        """Not once our own config, port or `compare` file has changed. The source's fingerprint covers the last."""
         if not (cell.inputs and cell.source):
             return True
-        now = self._plan.cells[0].snapshot.info
+        snapshot = self._plan.cells[0].snapshot
+        if cell.inputs.components.get("patches") != identity_of(snapshot.patches):
+            return False
+        now = snapshot.info
         has_other_files = cell.source.name == now.name and cell.inputs.source != now.fingerprint
         return not has_other_files and cell.inputs.settings == settings_of(self._plan.project.config)
 
     def _publish(self) -> None:
         release = self._plan.cells[0].snapshot.info.name
-        known = (cell.last_known or cell for cell in self._store.read().cells)
+        known = (cell.last_known or cell for cell in self.store.read().cells)
         cells = [_as_published(cell, release) for cell in known if self._still_holds(cell)]
         ids = {cell.id for cell in cells}
         untested = [Untested(**planned.cell.model_dump()) for planned in self._plan.cells if planned.cell.id not in ids]
@@ -95,9 +105,14 @@ class Package:
         write_atomically(self._published, as_json(with_gaps_described(entry)))
 
 
+Step = Callable[[Package, Options], None]
+
+
 def _as_published(cell: CellResult, release: str) -> CellResult:
     """Without the log's lines, which quote the package's code. A newer patch of a tool leaves it true for its date."""
     is_of_another_release = bool(cell.source and cell.source.name != release)
+    if cell.patches and cell.source:
+        cell = cell.but(patch_sources=[f"knowngood patch {cell.source.name.replace(' ', '==')}"])
     return cell.but(log=None, log_excerpt=None, reused=False, loaded_with=[], stale=is_of_another_release)
 
 
@@ -129,10 +144,10 @@ def _last_tested(folder: Path) -> tuple[str, str]:
     return max((cell.tested_at or "" for cell in cells), default=""), folder.name
 
 
-def refresh(folders: Sequence[Path], asking: Asking, options: Options, progress: Progress) -> set[str]:
+def refresh(folders: Sequence[Path], asking: Asking, options: Options, port: Step, progress: Progress) -> set[str]:
     """Gives the cells that ended in an error. A package whose turn does not come keeps its lock and its results."""
     packages: dict[Path, Package] = {}
-    steps = [Package.run_newest, Package.run_boundaries, *[Package.fill_gaps] * (options.deadline is not None)]
+    steps = [Package.run_newest, Package.run_boundaries, port, *[Package.fill_gaps] * (options.deadline is not None)]
     for step in steps:
         for folder in folders:
             if packages and options.is_out_of_time:
@@ -141,6 +156,8 @@ def refresh(folders: Sequence[Path], asking: Asking, options: Options, progress:
             if folder not in packages:
                 packages[folder] = Package(folder, asking, progress)
             step(packages[folder], options)
+    for package in packages.values():  # for the reds of the gaps, and to publish what a GPU has shown since
+        port(package, options)
     # A config limits the time of a build that is too large for the atlas, and the site says so.
     return {
         f"{folder.name} {cell}"

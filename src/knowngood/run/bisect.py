@@ -24,7 +24,7 @@ class Bisection:
 
 
 def bisect_axis(
-    planner: Planner, axis: str, ends: tuple[str, str], only: Sequence[str], run: Callable[[Plan], CellResult]
+    planner: Planner, axis: str, ends: tuple[str, str], only: Sequence[str], run: Callable[[Plan], list[CellResult]]
 ) -> Bisection:
     """`ends` are the good and the bad value, as the user typed them."""
     try:
@@ -35,7 +35,7 @@ def bisect_axis(
 
     def test(value: str) -> CellResult:
         axes = other_axes | {axis: value}
-        return run(planner.plan([Cell(id=cell_id(axes), axes=axes)], []))
+        return run(planner.plan([Cell(id=cell_id(axes), axes=axes)], []))[0]
 
     return _search(_values_between(planner, axis, good, bad), test)
 

@@ -6,6 +6,7 @@ from knowngood import __version__
 from knowngood.config.schema import Config
 from knowngood.files import digest_of, file_sha256, walk_files
 from knowngood.model import Inputs
+from knowngood.plan.patching import identity_of
 from knowngood.plan.planner import PlannedCell
 from knowngood.resources import PACKAGE, PROBES
 
@@ -28,7 +29,10 @@ def settings_of(config: Config) -> str:
 
 
 def components_of(planned: PlannedCell) -> dict[str, str]:
-    return {"arch": str(planned.arch)} | {role: spec.identity for role, spec in planned.layers.items()}
+    components = {"arch": str(planned.arch)} | {role: spec.identity for role, spec in planned.layers.items()}
+    if patches := identity_of(planned.snapshot.patches):
+        components["patches"] = patches
+    return components
 
 
 def fingerprint(planned: PlannedCell, config: Config) -> str:

@@ -3,6 +3,7 @@
 import functools
 
 from knowngood.model import CellResult
+from knowngood.plan.patching import keep_copies
 from knowngood.plan.planner import Plan
 from knowngood.progress import Progress
 from knowngood.results.store import Store
@@ -17,6 +18,7 @@ from knowngood.run.workers import LocalWorker
 def run_matrix(plan: Plan, options: Options, store: Store, progress: Progress) -> set[str]:
     """Reuse what is known, schedule the rest, and store each result as it comes. Gives the cells that have one."""
     store.require_usable()
+    keep_copies(plan.project, store.folder)
     with Session(plan, options, progress) as session, open_worker(session, store) as worker:
         known, pending = reuse.sort_out(session, store, worker)
         worker.prepare(pending)
@@ -29,11 +31,17 @@ def run_matrix(plan: Plan, options: Options, store: Store, progress: Progress) -
     return set(ledger.results)
 
 
-def run_alone(plan: Plan, options: Options, store: Store, progress: Progress) -> CellResult:
-    """A plan's one cell, which need not be in the matrix. The store keeps its logs, and no results.json."""
+def run_apart(plan: Plan, options: Options, store: Store, progress: Progress) -> list[CellResult]:
+    """Cells that are no results of the matrix. The store keeps their logs, and no results.json."""
     with Session(plan, options, progress) as session:
         worker = LocalWorker(session, store)
         results, pending = reuse.sort_out(session, store, worker)
-        schedule.in_parallel(session, [functools.partial(worker.run, cell) for cell in pending], 1, results.append)
-    progress.finish(results[0].id, str(results[0].verdict))
-    return results[0]
+
+        def finish(result: CellResult) -> None:
+            results.append(result)
+            progress.finish(result.id, schedule.outcome_words(result))
+
+        schedule.in_parallel(
+            session, [functools.partial(worker.run, cell) for cell in pending], worker.capacity, finish
+        )
+    return results

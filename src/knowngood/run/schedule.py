@@ -44,13 +44,16 @@ def run_pending(session: Session, worker: Worker, pending: Sequence[Pending], le
     def finish(result: CellResult | None) -> None:
         if result:
             ledger.add(result)
-            cause = f" ({result.cause})" if result.cause else ""
-            session.progress.finish(result.id, f"{result.verdict}{cause}")
+            session.progress.finish(result.id, outcome_words(result))
 
     tasks = [functools.partial(run, cell) for cell in pending]
     all_will_run = session.options.deadline is None
     prefetch = functools.partial(_install_layers, session, pending if keeps_every_layer and all_will_run else [])
     in_parallel(session, tasks, worker.capacity, finish, ledger.save_if_due, beside=prefetch)
+
+
+def outcome_words(result: CellResult) -> str:
+    return f"{result.verdict} ({result.cause})" if result.cause else str(result.verdict)
 
 
 def _layer_names(cell: Pending) -> list[str]:

@@ -9,6 +9,7 @@ from knowngood.errors import KnowngoodError, NotLockedError, UsageError
 from knowngood.fetch.git import submodule_urls
 from knowngood.model import SYSTEM, CellResult, Inputs, Results
 from knowngood.plan.lock import Asking
+from knowngood.plan.patching import identity_of
 from knowngood.plan.planner import PlannedCell, Planner
 from knowngood.progress import Progress
 from knowngood.run.identity import components_of, inputs_of, settings_of
@@ -40,6 +41,8 @@ class Today:
             return cell.but(last_known=self.mark(cell.last_known))
         if cell.verdict not in BUILT:
             return cell
+        if not self._has_todays_patches(cell):
+            return cell.but(stale=True)
         try:
             snapshot = self._snapshot(cell.axes.get("ref"))
         except NotLockedError:  # the config names another release, ref or repository than it did
@@ -53,6 +56,14 @@ class Today:
             return cell
         is_current = _is_of(cell, cell.inputs.source, snapshot) and self._has_components(cell.inputs, planned)
         return cell.but(stale=not is_current)
+
+    def _has_todays_patches(self, cell: CellResult) -> bool:
+        """Apart from the other components, which can't always be compared."""
+        try:
+            today = identity_of(self._planner.patches_of(cell))
+        except KnowngoodError:
+            return False
+        return today == (cell.inputs.components.get("patches") if cell.inputs else None)
 
     def _find_snapshot(self, ref: str | None) -> Snapshot | None:
         try:

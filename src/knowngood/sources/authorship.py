@@ -12,6 +12,7 @@ from knowngood.own_files import kind_of_own_file
 from knowngood.redirects import redirected_among
 from knowngood.sources.snapshot import NATIVE_SOURCE
 
+_COPY_OF_A_PATCH = re.compile(r"(?:(.+)/)?patches/[0-9a-f]{12}-[^/]+")
 _HALF_WRITTEN = re.compile(r"(^|/)\..+\.[0-9a-f]{8}\.partial$")
 
 
@@ -22,24 +23,25 @@ class Sorted:
     products: list[str]  # what knowngood wrote, and no cell gets
 
 
-def sort_by_author(root: Path, names: list[str], config: str | None) -> Sorted:
-    """`config` is the name of the config in use, if it lies in this source."""
+def sort_by_author(root: Path, names: list[str], settings: Collection[str]) -> Sorted:
+    """`settings` are the config in use and its patches, which may lie in this source."""
     candidates = (name for name in names if not NATIVE_SOURCE.search(name))
     kinds = {name: kind for name in candidates if (kind := kind_of_own_file(root / name))}
     products = {*kinds, *_companions(kinds, names), *filter(_HALF_WRITTEN.search, names)}
     files = [name for name in names if name not in products]
     # A build may still read these, as one reads a README that `knowngood report >> README.md` added to.
-    configs = [name for name in files if name == config or _is_a_config(root / name)]
+    configs = [name for name in files if name in settings or _is_a_config(root / name)]
     return Sorted(files, [*configs, *redirected_among(root, files)], sorted(products))
 
 
 def _companions(kinds: dict[str, str], names: Collection[str]) -> list[str]:
-    """Files with no mark of their own: the logs beside results, and the layers beside an export's Dockerfile."""
+    """Files with no mark of their own: the logs and patches beside results, and an export's layers."""
     outputs = [os.path.dirname(name) for name in kinds if os.path.basename(name) == "results.json"]
     logs = tuple(os.path.join(folder, "cells", "") for folder in outputs)
     exports = {os.path.dirname(name) for name, kind in kinds.items() if kind == "export"}
     layers = [name for name in names if name.endswith(".tar") and os.path.dirname(name) in exports]
-    return [*layers, *(name for name in names if name.startswith(logs))]
+    patches = [name for name in names if (copy := _COPY_OF_A_PATCH.fullmatch(name)) and (copy[1] or "") in outputs]
+    return [*layers, *patches, *(name for name in names if name.startswith(logs))]
 
 
 def _is_a_config(path: Path) -> bool:

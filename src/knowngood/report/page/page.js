@@ -34,7 +34,9 @@ function change(values, isNewEntry = false) {
 }
 
 const mark = (kind, text = KINDS[kind][1]) => make("span", { class: `mark ${kind}` }, `${KINDS[kind][0]} ${text}`.trim());
-const verdictMark = (cell) => mark(kindOf(cell), cell.stale ? `stale, was ${cell.verdict}` : cell.verdict ?? undefined);
+const verdictMark = (cell) => mark(kindOf(cell), cell.stale ? `stale, was ${cell.verdict}` : (cell.verdict ?? KINDS[kindOf(cell)][1]) + (cell.patches ? ", patched" : ""));
+// Only our own copies become links, since the results can come from anywhere.
+const patchLink = (way) => (way.startsWith("patches/") ? make("div", {}, make("a", { href: way.split("/").map(encodeURIComponent).join("/") }, way)) : make("pre", {}, way));
 const cellLink = (cell) => make("a", { href: `#cell=${encodeURIComponent(cell.id)}`, "data-cell": cell.id }, cell.id);
 const quiet = (text) => text && make("div", { class: "quiet" }, text);
 const reasonOf = (cell) => cell.why ?? cell.between ?? cell.findings?.[0].message;
@@ -133,10 +135,11 @@ function drawControls() {
 function square(cells, row, column) {
   if (!cells) return make("td");
   const counts = Object.keys(KINDS).map((kind) => [kind, cells.filter((cell) => kindOf(cell) === kind).length]).filter(([, count]) => count);
-  const words = counts.map(([kind, count]) => `${count} ${KINDS[kind][1]}`).join(", ");
+  const patched = cells.filter((cell) => cell.patches).length;
+  const words = [...counts.map(([kind, count]) => `${count} ${KINDS[kind][1]}`), ...(patched ? [`${patched} patched`] : [])].join(", ");
   const target = cells.length === 1 ? { "data-cell": cells[0].id } : { "data-square": JSON.stringify([row, column]) };
   const marks = counts.map(([kind, count]) => mark(kind, cells.length === 1 ? "" : count));
-  return make("td", {}, make("button", { type: "button", tabindex: "-1", "aria-label": `${row}, ${column}: ${words}`, title: words, ...target }, marks));
+  return make("td", {}, make("button", { type: "button", tabindex: "-1", "aria-label": `${row}, ${column}: ${words}`, title: words, ...target }, marks, patched > 0 && quiet("patched")));
 }
 
 function drawGrid() {
@@ -179,6 +182,8 @@ function describeCell(cell) {
   return [
     make("p", {}, verdictMark(cell), " ", cell.why ?? cell.between ?? cell.evidence, cell.stale && " (on an older source, settings or components)", cell.known_failure && ` · known: ${cell.known_failure}`),
     ...part("Before this error", cell.known && make("p", {}, verdictMark(cell.known), " ", cell.known.evidence)),
+    ...part("Patches", (cell.patch_sources ?? []).map(patchLink)),
+    ...part("Cautions", (cell.cautions?.[""] ?? []).map((text) => make("div", { class: "failed" }, `But ${text}.`))),
     ...part("Findings", findings),
     ...part("Stages", stages.length > 0 && pairs([...stages, ...checks])),
     ...part("Notes", (cell.notes ?? []).map(quiet)),

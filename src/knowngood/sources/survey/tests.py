@@ -3,30 +3,24 @@
 import re
 import shlex
 import sys
-import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from knowngood.sources.script import Script, called_name, items_of
 from knowngood.sources.snapshot import Snapshot
 from knowngood.sources.survey.found import Survey
+from knowngood.sources.survey.modules import module_of, packages_by_module
 from knowngood.sources.traits import Traits
 
 _TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _TEST_FOLDER = re.compile(r"(.*?/)?tests?(?=/)")
 _IMPORT = re.compile(r"(?m)^(?:import|from) (\w+)")
-_USUAL_PACKAGES = {
-    **{name: name for name in ("numpy", "scipy", "einops", "packaging", "hypothesis", "parameterized", "tqdm")},
-    **{"absl": "absl-py", "yaml": "pyyaml", "PIL": "pillow", "typing_extensions": "typing-extensions"},
-}
 
 
 def find_tests(survey: Survey, snapshot: Snapshot, files: Sequence[str], traits: Traits) -> None:
     """Without those that need an unknown package, since they would fail every cell."""
     folder, tests = _test_files(snapshot, files)
-    # A module's name may be someone else's on the index, so only one that we know or the project requires is taken.
-    packages = {name: name for name in _named_on_the_index(snapshot, files)} | _USUAL_PACKAGES
+    packages = packages_by_module(snapshot, files)
     had = _modules_in_a_cell(snapshot, files) - packages.keys()
-    had |= set(map(_name_in, traits.needs.packages))
+    had |= set(map(module_of, traits.needs.packages))
     needs = {test: set(_IMPORT.findall(snapshot.text(test))) - had - {"torch", "triton", "pytest"} for test in tests}
     runnable = [test for test in tests if needs[test] <= packages.keys()]
     if unknown := sorted(set().union(*needs.values()) - packages.keys()):
@@ -48,26 +42,3 @@ def _modules_in_a_cell(snapshot: Snapshot, files: Sequence[str]) -> set[str]:
     """Python's and the project's own. An extension's name stands in setup.py as a text."""
     own = {part.removesuffix(".py") for name in files for part in name.split("/")}
     return own | set(re.findall(r"""["'](\w+)["']""", snapshot.text("setup.py"))) | sys.stdlib_module_names
-
-
-def _name_in(requirement: str) -> str:
-    return re.split(r"[^\w-]", requirement.strip())[0].lower().replace("-", "_")
-
-
-def _named_on_the_index(snapshot: Snapshot, files: Sequence[str]) -> set[str]:
-    requirements = list(_optional_requirements(snapshot, files))
-    return set(map(_name_in, requirements)) - {_name_in(text) for text in requirements if "@" in text}
-
-
-def _optional_requirements(snapshot: Snapshot, files: Sequence[str]) -> Iterator[str]:
-    yield from re.findall(r"(?m)^Requires-Dist: (.*)", snapshot.text("PKG-INFO"))
-    for name in (name for name in files if re.search(r"requirements[^/]*\.txt$", name)):
-        yield from snapshot.text(name).splitlines()
-    tables = tomllib.loads(snapshot.text("pyproject.toml").removeprefix("\ufeff"))
-    for groups in (tables.get("project", {}).get("optional-dependencies", {}), tables.get("dependency-groups", {})):
-        yield from (str(text) for group in groups.values() for text in group)
-    yield from (f"{name} @ elsewhere" for name in tables.get("tool", {}).get("uv", {}).get("sources", {}))
-    script = Script(snapshot.text("setup.py"), "setup.py")
-    for call in (call for call in script.calls() if called_name(call) == "setup"):
-        for keyword in ("extras_require", "tests_require"):
-            yield from items_of(script.argument(call, keyword) or [])

@@ -1,0 +1,36 @@
+import argparse
+import sys
+from pathlib import Path
+
+from knowngood.cli import console
+from knowngood.errors import UsageError
+from knowngood.port.atlas import ported_release
+from knowngood.report.findings import wrapped
+from knowngood.resources import ATLAS
+from knowngood.results.atlas import find_package
+from knowngood.sources.hunks import encoded
+
+EXAMPLES = [
+    "knowngood patch spatial-correlation-sampler > port.patch",
+    "knowngood patch spatial-correlation-sampler==0.5.0 --into ported && pip install --no-build-isolation ./ported",
+]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("package", metavar="PACKAGE[==VERSION]")
+    parser.add_argument("--into", type=Path, metavar="DIR", help="write the patched release here, and not the diff")
+    parser.add_argument("--from", dest="origin", type=Path, default=ATLAS, metavar="DIR", help="another atlas")
+
+
+def execute(options: argparse.Namespace) -> int:
+    folder: Path | None = options.into
+    if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists already, and was left as it is", "name a new or empty folder")
+    patch, ported = ported_release(find_package(options.package, options.origin), options.origin)
+    if not folder:
+        sys.stdout.buffer.write(encoded(patch.text))
+        return 0
+    ported.copy_to(folder)
+    reasons = [wrapped(reason, "  ") for reason in patch.reasons]
+    console.show("\n".join([f"wrote {ported.info.name} to {folder}, with these changes:", *reasons]))
+    return 0

@@ -1,0 +1,181 @@
+"""From red cells to a proved port: edit, rebuild, and go on to the next error."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from knowngood.errors import UsageError
+from knowngood.model import Cell
+from knowngood.port import guard
+from knowngood.port.attempt import Attempt
+from knowngood.port.helper import Helper
+from knowngood.port.recipes import RECIPES
+from knowngood.port.steps import Port, Step
+from knowngood.port.trials import Trials
+from knowngood.progress import Progress
+from knowngood.run.schedule import outcome_words
+from knowngood.verdicts import GOOD, Verdict
+
+_MOST_BUILDS = 40  # for one cell
+_MOST_STARTS = 4
+
+
+@dataclass(frozen=True)
+class Stuck:
+    """Why a cell stays red. None of the steps that it got past is handed over, since nothing proves them."""
+
+    reason: str
+    attempt: Attempt
+    passed: Sequence[Step] = ()
+
+    @property
+    def unproved_patch(self) -> Path | None:
+        paths = [Path(entry.file) for entry in self.attempt.config.patches[-1:]]
+        is_a_trials = any(step.files for step in self.passed) and paths and paths[0].is_absolute()
+        return paths[0] if is_a_trials else None
+
+
+@dataclass
+class Outcome:
+    port: Port
+    fixed: list[str] = field(default_factory=list)
+    unfixed: dict[str, Stuck] = field(default_factory=dict)
+    proved: dict[str, Attempt] = field(default_factory=dict)  # each cell that is green with the port
+
+
+def find_port(reds: Sequence[Attempt], greens: Sequence[Attempt], start: Port, search: "Search") -> Outcome:
+    """A cell's edits are kept only if every cell that was green before them still is."""
+    outcome, must_hold = Outcome(start), list(greens)
+    for red in reds:
+        found = search.port_for(red, outcome.port, must_hold)
+        if isinstance(found, Stuck):
+            outcome.unfixed[red.result.id] = found
+            continue
+        outcome.port, proofs = found
+        outcome.proved |= {proof.result.id: proof for proof in proofs}
+        outcome.fixed.append(red.result.id)
+        must_hold.append(proofs[0])
+    return outcome
+
+
+class Search:
+    def __init__(self, trials: Trials, start: Port, helper: Helper | None, progress: Progress) -> None:
+        self._trials, self._start, self._helper, self._progress = trials, start, helper, progress
+
+    def port_for(self, red: Attempt, port: Port, must_hold: Sequence[Attempt]) -> tuple[Port, list[Attempt]] | Stuck:
+        """With its proofs, this cell's first. After a guess that breaks another cell, it starts again without it."""
+        banned: set[str] = set()
+        for _ in range(_MOST_STARTS):
+            found = self._until_green(red, port, banned)
+            if isinstance(found, Stuck):
+                return found
+            longer, green = found
+            added = longer.steps[len(port.steps) :]
+            proofs = self._prove(longer, must_hold) if added else []
+            if not isinstance(proofs, str):
+                return longer, [green, *proofs]
+            stuck = Stuck(proofs, red, added)
+            guess = next((step for step in added if step.ends), None)
+            if not guess:
+                break
+            banned.add(_key(guess))
+        return stuck
+
+    def _build(self, cells: Sequence[Cell], port: Port) -> list[Attempt] | str:
+        try:
+            return self._trials.build(cells, port)
+        except UsageError as error:
+            return f"the edits can't be used: {error.message}"
+
+    def _until_green(self, red: Attempt, port: Port, banned: set[str]) -> tuple[Port, Attempt] | Stuck:
+        cell, kept, attempts = red.planned.cell, len(port.steps), [red]
+        if port is not self._start or not red.is_recorded:
+            built = self._build([cell], port)
+            if isinstance(built, str):
+                return Stuck(built, red)
+            attempts += built
+        for _ in range(_MOST_BUILDS):
+            if attempts[-1].result.verdict in GOOD:
+                if doubt := _doubt(attempts[:-1], attempts[-1]):
+                    return Stuck(doubt, red, port.steps[kept:])
+                return port, attempts[-1]
+            further = self._one_round(attempts[-1], port, banned)
+            if isinstance(further, str):
+                return Stuck(further, attempts[-1], port.steps[kept:])
+            if further:
+                port = further[0]
+                attempts.append(further[1])
+        return Stuck(f"it is still red after {_MOST_BUILDS} builds", attempts[-1], port.steps[kept:])
+
+    def _one_round(self, attempt: Attempt, port: Port, banned: set[str]) -> tuple[Port, Attempt] | str | None:
+        """The longer port and its build; or why there is no way on; or None after a guess that did not help."""
+        cell, base = attempt.planned.cell, self._trials.base_of(attempt.planned.cell)
+        steps = self._next_steps(attempt, banned | {_key(step) for step in port.steps if step.ends})
+        if isinstance(steps, str):
+            return steps
+        longer = port.with_steps(steps, base, attempt.source)
+        if (longer.diff, longer.build) == (port.diff, port.build):
+            return "the edits change nothing"
+        edited = longer.patch("").over(base) if longer.diff else base
+        if refusal := guard.refusal(attempt.source, edited, attempt.config):
+            return f"the next edit was refused, because {refusal}"
+        for step in steps:
+            self._progress.update(cell.id, f"trying {step.reason}")
+        built = self._build([cell], longer)
+        if isinstance(built, str):
+            return built
+        in_vain = {_key(step) for step in steps if step.ends and any(map(step.ends, built[0].result.findings))}
+        banned |= in_vain
+        return None if in_vain else (longer, built[0])
+
+    def _next_steps(self, attempt: Attempt, tried: Collection[str]) -> list[Step] | str:
+        if steps := steps_by_recipes(attempt, tried):
+            return steps
+        if attempt.result.verdict in (Verdict.ERROR, Verdict.UNSUPPORTED):
+            return f"its build ended as {attempt.result.verdict}, which proves nothing"
+        if not self._helper:
+            return "no recipe fits this error; --with lets another program propose the edit"
+        step = self._helper.propose(attempt)
+        return step if isinstance(step, str) else [step]
+
+    def _prove(self, port: Port, must_hold: Sequence[Attempt]) -> list[Attempt] | str:
+        """The builds, or why the port can't be kept."""
+        if not must_hold:
+            return []
+        self._progress.note(f"building the {len(must_hold)} green cell(s) again, to prove that the edits break none")
+        proofs = self._build([attempt.planned.cell for attempt in must_hold], port)
+        if isinstance(proofs, str):
+            return proofs
+        for before, after in zip(must_hold, proofs, strict=True):
+            if after.result.verdict not in GOOD:
+                return f"edits make it green, and with them {after.result.id} is {outcome_words(after.result)}"
+            if lost := guard.loss([before], after):
+                return f"edits make it green, and with them in {after.result.id} {lost}"
+        return proofs
+
+
+def _doubt(earlier: Sequence[Attempt], green: Attempt) -> str | None:
+    if earlier[0].result.verdict is Verdict.KERNEL_FAILED and green.result.verdict is not Verdict.VERIFIED:
+        return "it failed on a GPU, so only a GPU can show that it is mended"
+    lost = guard.loss(earlier, green)
+    return lost and f"it is green only because {lost}"
+
+
+def _key(step: Step) -> str:
+    return f"{step.reason} {step.build}"
+
+
+def steps_by_recipes(attempt: Attempt, tried: Collection[str] = ()) -> list[Step]:
+    """All that can be taken together, so that one build gets past many errors."""
+    steps: list[Step] = []
+    for step in (step for recipe in RECIPES for step in recipe(attempt) if _key(step) not in tried):
+        if not any(_clash(step, other, attempt) for other in steps):
+            steps.append(step)
+    return steps
+
+
+def _clash(step: Step, other: Step, attempt: Attempt) -> bool:
+    are_rivals = any(step.ends(f) and other.ends(f) for f in attempt.result.findings if step.ends and other.ends)
+    adds_nothing = bool(step.edits) and set(step.edits) <= set(other.edits)
+    overlap = any(edit.overlaps(theirs) for edit in step.edits for theirs in other.edits)
+    return are_rivals or adds_nothing or overlap or bool(step.build.keys() & other.build.keys())

@@ -1,0 +1,24 @@
+"""A name whose header another one used to bring."""
+
+import re
+from collections.abc import Iterator
+
+from knowngood.causes import Cause
+from knowngood.diagnose import names
+from knowngood.port.attempt import Attempt
+from knowngood.port.steps import Step
+
+
+def propose(attempt: Attempt) -> Iterator[Step]:
+    for error in (error for error in attempt.errors if error.places):
+        name = names.unknown_name(error.text) or ""
+        if not (header := names.header_declaring(name)):
+            continue
+        file, number = error.places[0]
+        if file.endswith(".c") and re.fullmatch(r"c[a-z]+", header):
+            header = f"{header[1:]}.h"
+        native = attempt.native(file)
+        # Above its first use, so that every error about this header proposes the same edit.
+        uses = [found.start() for holder, found in attempt.sites(error, rf"\b{re.escape(name)}\b") if holder is native]
+        if edits := native.provide([f"#include <{header}>"], min([native.line(number)[0], *uses])):
+            yield Step(Cause.MISSING_INCLUDE, f"the code uses {name} without including <{header}>; include it", edits)

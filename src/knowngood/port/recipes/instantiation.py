@@ -1,0 +1,25 @@
+"""A template that another file uses with types for which its own file does not instantiate it."""
+
+import re
+from collections.abc import Iterator
+
+from knowngood.binary.demangle import parse_name, readable
+from knowngood.causes import Cause
+from knowngood.port.attempt import Attempt
+from knowngood.port.steps import Step, same_as
+
+
+def propose(attempt: Attempt) -> Iterator[Step]:
+    for finding in attempt.findings(Cause.MISSING_INSTANTIATION):
+        wanted = readable(finding.demangled or "").replace("[abi:cxx11]", "")
+        name = parse_name(wanted)
+        for native in (each for each in attempt.natives_with(name.base) if each.file in attempt.compiled):
+            if of_a_class := re.match(rf"([\w:]+<.*>)::{re.escape(name.base)}\(", wanted):
+                line = f"template class {of_a_class[1]};" if f">::{name.base}" in native.code else ""
+            else:
+                heads = [native.code[f.start : f.name[0]] for f in native.functions(name.base) if f.has_body]
+                general = next((head for head in heads if re.match(r"template\s*<(?!\s*>)", head)), None)
+                line = f"template {'__global__ ' * ('__global__' in general)}{wanted};" if general else ""
+            if line:
+                why = f"another file uses {name.qualified} with {name.template_arguments}; instantiate it for that"
+                yield Step(finding.cause, why, [native.append(line)], ends=same_as(finding))

@@ -1,0 +1,91 @@
+"""A file that defines a missing function, and that the build does not list."""
+
+import ast
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from knowngood.binary.demangle import parse_name
+from knowngood.causes import Cause
+from knowngood.port.attempt import Attempt
+from knowngood.port.flags import build_files, script_code
+from knowngood.port.steps import Edit, Step, same_as
+
+_STAND_IN = re.compile(r"(?i)cpu|stub|dummy|fake|mock|fallback|old|test|hip|rocm|metal")
+
+
+def propose(attempt: Attempt) -> Iterator[Step]:
+    for finding in attempt.findings(Cause.OWN_SYMBOL_MISSING):
+        unbuilt = re.search(r"defined  in (.+), which was not compiled", finding.evidence)
+        if not unbuilt:
+            continue
+        file, name = unbuilt[1], parse_name(finding.demangled or "").base
+        definers = [n for n in attempt.natives_with(name) if any(function.has_body for function in n.functions(name))]
+        is_doubtful = len(definers) > 1 or bool(_STAND_IN.search(file))
+        for neighbour in _neighbours(attempt, file, finding.evidence):
+            edits = [edit for path in build_files(attempt)[0] for edit in _in_file(attempt, path, neighbour, file)]
+            build = _in_config(attempt, neighbour, file)
+            if edits or build:
+                why = f"{file} defines what the build lacks, and is not compiled; list it beside {neighbour}"
+                yield Step(finding.cause, why, edits, build, is_doubtful, same_as(finding))
+
+
+def _neighbours(attempt: Attempt, file: str, evidence: str) -> list[str]:
+    """First the compiled files of its own language, which a build may list apart, and those that need it."""
+    own = [name for name in dict.fromkeys(attempt.compiled) if attempt.source.content(name)]
+    return sorted(own, key=lambda name: (name.endswith(".cu") != file.endswith(".cu"), name not in evidence))[:3]
+
+
+def _spelled_like(word: str, neighbour: str, file: str) -> str | None:
+    """The file as a list that names its neighbour with this word would name it."""
+    folder, name = os.path.split(word)
+    stem, suffix = os.path.splitext(os.path.basename(neighbour))
+    if name not in (stem + suffix, f"{stem}.o"):
+        return None
+    relative = os.path.relpath(file, os.path.dirname(neighbour) or ".")
+    if name.endswith(".o"):
+        relative = os.path.splitext(relative)[0] + ".o"
+    return (
+        os.path.join(folder, relative)
+        if "$" in folder or "{" in folder
+        else os.path.normpath(os.path.join(folder, relative))
+    )
+
+
+def _in_words(code: str, neighbour: str, file: str) -> Iterator[tuple[int, str]]:
+    """After each mention in a list or a command, but for the rule that compiles the neighbour itself."""
+    for word in re.finditer(r"(?:\$[({]\w+[)}]|[\w./-])+", code):
+        line = code[code.rfind("\n", 0, word.start()) + 1 :].partition("\n")[0]
+        is_its_own_rule = re.search(r"^\S+\.o\s*:(?!=)|\s-c\s", line)
+        if not is_its_own_rule and (new := _spelled_like(word[0], neighbour, file)):
+            yield word.end(), f" {new}"
+
+
+def _in_file(attempt: Attempt, path: str, neighbour: str, file: str) -> Iterator[Edit]:
+    if not path.endswith(".py"):
+        mentions = _in_words(script_code(attempt.text(path)), neighbour, file)
+        yield from (Edit(path, place, place, text) for place, text in mentions)
+        return
+    code = attempt.python(path)
+    for items in (node.elts for node in code.nodes if isinstance(node, ast.List | ast.Tuple)):
+        for item in (item for item in items if not isinstance(item, ast.List | ast.Tuple)):
+            spelling = code.spelling(item)
+            last = re.search(r"""([\w./{}-]+)["']\)*$""", spelling)
+            if last and "Extension" not in spelling and (new := _spelled_like(last[1], neighbour, file)):
+                start, end = code.span(item)
+                indent = code.text[code.text.rfind("\n", 0, start) + 1 : start]
+                gap = f"\n{indent}" if indent.isspace() else " "
+                yield Edit(path, end, end, f",{gap}{spelling[: last.start(1)]}{new}{spelling[last.end(1) :]}")
+
+
+def _in_config(attempt: Attempt, neighbour: str, file: str) -> dict[str, Any]:
+    build = attempt.config.build
+    if mentions := list(_in_words(build.run or "", neighbour, file)):
+        place, text = mentions[-1]
+        return {"run": f"{str(build.run)[:place]}{text}{str(build.run)[place:]}"}
+    loads = [load.model_dump(exclude_defaults=True) for load in build.jit]
+    having = [load for load in loads if neighbour in map(attempt.in_project, load.get("sources", []))]
+    for load in having:
+        load["sources"].append(os.path.relpath(file, attempt.source.subdir))
+    return {"jit": loads} if having else {}

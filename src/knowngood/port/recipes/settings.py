@@ -1,0 +1,44 @@
+"""What the config lacks: a conda package, a requirement, or the project's switch for CUDA."""
+
+import re
+from collections.abc import Iterator
+
+from knowngood.causes import Cause
+from knowngood.diagnose import names
+from knowngood.port.attempt import Attempt
+from knowngood.port.steps import Step, same_as
+from knowngood.sources.survey.found import spelled
+from knowngood.sources.survey.modules import packages_by_module
+from knowngood.sources.survey.project import survey_project
+
+# Programs whose conda-forge package has their name. Any other name may be someone else's there.
+_PROGRAMS = ("cmake", "git", "perl", "pkg-config", "patchelf", "autoconf", "automake", "bison", "flex", "swig", "m4")
+
+
+def propose(attempt: Attempt) -> Iterator[Step]:
+    build = attempt.config.build
+    for finding in attempt.result.findings:
+        program = re.match(rf"the build runs ({'|'.join(_PROGRAMS)}),", finding.message)
+        package = program[1] if program else names.package_for(finding.evidence)
+        if package and package not in build.conda and finding.blame != "source":
+            why = f"{finding.message}; add {package} to `build.conda`"
+            yield Step(finding.cause, why, build={"conda": [*build.conda, package]}, ends=same_as(finding))
+        module = re.search(r"No module named '(\w+)'", finding.evidence)
+        if module and (package := packages_by_module(attempt.source, attempt.source.names).get(module[1])):
+            why = f"the build imports {module[1]}; add {package} to `build.requires`"
+            yield Step(finding.cause, why, build={"requires": [*build.requires, package]}, ends=same_as(finding))
+    yield from _switches(attempt)
+
+
+def _switches(attempt: Attempt) -> Iterator[Step]:
+    build = attempt.config.build
+    for finding in attempt.findings(Cause.NO_DEVICE_CODE, Cause.CUTLASS_MISSING)[:1]:
+        survey = survey_project(attempt.source, attempt.planned.traits)
+        if not survey or build.kind != "wheel":
+            return
+        env = {name: value for name, value in survey.env.items() if name not in build.env}
+        args = [option for option in survey.args if option not in build.args]
+        keys = ({"env": env} if env else {}) | ({"args": [*build.args, *args]} if args else {})
+        if keys:
+            why = f"the project builds its CUDA code only with {spelled(env | dict.fromkeys(args, ''))}; set that"
+            yield Step(finding.cause, why, build=keys, ends=same_as(finding))

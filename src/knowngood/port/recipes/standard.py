@@ -1,0 +1,35 @@
+"""A hard-coded C++ standard that is below what the headers need."""
+
+import re
+from collections.abc import Iterator
+
+from knowngood.causes import Cause
+from knowngood.port.attempt import Attempt
+from knowngood.port.flags import rewritings
+from knowngood.port.steps import Step, same_as
+
+_FLAG = r"(?<![\w/-])(--?std[= ](?:c|gnu)\+\+)(\d\d)\b"
+_IN_CMAKE = r"((?:CXX|CUDA)_STANDARD[ =]\s*|(?:cxx|cuda)_std_)(\d\d)\b"
+
+
+def propose(attempt: Attempt) -> Iterator[Step]:
+    for finding in attempt.findings(Cause.CXX_STANDARD_TOO_LOW)[:1]:
+        if needed := re.search(r"\+\+ ?(?:20)?(\d\d)", finding.message):
+            yield from _steps(attempt, needed[1])
+
+
+def _steps(attempt: Attempt, needed: str) -> Iterator[Step]:
+    finding = attempt.findings(Cause.CXX_STANDARD_TOO_LOW)[0]
+
+    def dropped(flag: re.Match[str]) -> str:
+        return "" if flag[2] < needed else flag[0]
+
+    def raised(flag: re.Match[str]) -> str:
+        return flag[1] + max(flag[2], needed)
+
+    guesses = [(_FLAG, raised, "raise the standard to it"), (_IN_CMAKE, raised, "raise CMake's standard to it")]
+    if attempt.config.build.kind != "command":
+        guesses.insert(0, (_FLAG, dropped, "drop the -std= flag, so that each torch sets its own"))
+    for pattern, change, remedy in guesses:
+        for edits, build in rewritings(attempt, pattern, change):
+            yield Step(finding.cause, f"the headers need C++{needed}; {remedy}", edits, build, ends=same_as(finding))

@@ -1,0 +1,97 @@
+"""One proposed change, and the port that such changes add up to."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from knowngood.causes import Cause
+from knowngood.model import Finding
+from knowngood.sources.diffs import write_diff
+from knowngood.sources.edit_list import with_spans
+from knowngood.sources.hunks import decoded, encoded, line_ending
+from knowngood.sources.patches import RISKY, Patch
+from knowngood.sources.snapshot import Content, Snapshot
+
+Symptom = Callable[[Finding], bool]
+
+
+class Edit(NamedTuple):
+    file: str
+    start: int
+    end: int
+    text: str
+
+    def overlaps(self, other: "Edit") -> bool:
+        return self != other and self.file == other.file and self.start < other.end and other.start < self.end
+
+
+@dataclass(frozen=True)
+class Step:
+    cause: str
+    why: str
+    edits: Sequence[Edit] = ()
+    build: Mapping[str, Any] = field(default_factory=dict)  # keys to merge into the config's `build`
+    may_change_results: bool = False
+    # Set for a guess, where no error points at the place. It is taken back unless all such findings go.
+    ends: Symptom | None = None
+    whole_files: Mapping[str, Content | None] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[str]:
+        return sorted({*(edit.file for edit in self.edits), *self.whole_files})
+
+    @property
+    def reason(self) -> str:
+        line = f"{', '.join(self.files) or 'the config'}: {self.why}"
+        return " ".join([*line.split(), *[RISKY] * self.may_change_results])
+
+
+def same_as(finding: Finding) -> Symptom:
+    return lambda other: (other.message, other.demangled) == (finding.message, finding.demangled)
+
+
+def caused_by(*causes: Cause) -> Symptom:
+    return lambda finding: finding.cause in causes
+
+
+def merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """As a profile does it: maps merge, and lists replace."""
+    maps = (key for key in override if isinstance(override[key], Mapping) and isinstance(base.get(key), Mapping))
+    return {**base, **override, **{key: merged(base[key], override[key]) for key in maps}}
+
+
+def with_edits(snapshot: Snapshot, edits: Iterable[Edit]) -> Snapshot:
+    by_file: dict[str, list[Edit]] = {}
+    for edit in dict.fromkeys(edits):
+        by_file.setdefault(edit.file, []).append(edit)
+    for file, own in by_file.items():
+        old = snapshot.content(file)
+        assert old
+        text = decoded(old.data)
+        spans = [
+            (edit.start, edit.end, edit.text.replace("\r\n", "\n").replace("\n", line_ending(text))) for edit in own
+        ]
+        snapshot = snapshot.with_files({file: replace(old, data=encoded(with_spans(text, spans)))})
+    return snapshot
+
+
+@dataclass(frozen=True)
+class Port:
+    diff: str = ""
+    build: Mapping[str, Any] = field(default_factory=dict)
+    steps: Sequence[Step] = ()
+    earlier_reasons: Sequence[str] = ()  # those of a patch that this one goes on from
+
+    @property
+    def reasons(self) -> list[str]:
+        return list(dict.fromkeys([*self.earlier_reasons, *(step.reason for step in self.steps if step.files)]))
+
+    def patch(self, name: str) -> Patch:
+        return Patch.of(name, self.reasons, self.diff)
+
+    def with_steps(self, steps: Sequence[Step], base: Snapshot, source: Snapshot) -> "Port":
+        """`source` is `base` with this port, and is what the steps were proposed for."""
+        source, build = with_edits(source, (edit for step in steps for edit in step.edits)), self.build
+        for step in steps:
+            source, build = source.with_files(step.whole_files), merged(build, step.build)
+        return replace(self, diff=write_diff(base, source), build=build, steps=[*self.steps, *steps])

@@ -1,0 +1,67 @@
+"""Building cells with a port, apart from the matrix's results. A trial is kept, so `--apply` need not repeat it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from knowngood.cell.job import LOGS
+from knowngood.config.load import Project
+from knowngood.config.schema import Build, PatchEntry
+from knowngood.errors import UnavailableError
+from knowngood.files import digest_of, remove_tree, write_atomically
+from knowngood.model import Cell, CellResult
+from knowngood.own_files import PATCH
+from knowngood.plan.lock import Asking
+from knowngood.plan.planner import PlannedCell, Planner
+from knowngood.port.attempt import Attempt
+from knowngood.port.steps import Port, merged
+from knowngood.progress import Progress
+from knowngood.results.store import Store
+from knowngood.run.matrix import run_apart
+from knowngood.run.session import Options
+from knowngood.sources.hunks import encoded
+from knowngood.sources.snapshot import Snapshot
+
+
+def attempt_of(result: CellResult, planned: PlannedCell, project: Project, store: Store) -> Attempt:
+    record, log = store.record(result.id), store.cell_folder(result.id) / LOGS["build"]
+    if not record or record.result.inputs != result.inputs:
+        return Attempt(result, planned, project.config, log)
+    return Attempt(result, planned, project.config, log, True, record.compiled, record.kernels)
+
+
+class Trials:
+    """`project` has the patches that a port goes on top of."""
+
+    def __init__(self, project: Project, store: Store, options: Options, progress: Progress) -> None:
+        self._project, self._options, self._progress = project, options, progress
+        self._outputs, self.folder = [store.folder], store.folder / "cells/.fix"
+        self._base = Planner(project, Asking.IF_UNLOCKED, self._outputs, progress)
+        self._used: set[Path] = set()
+
+    def base_of(self, cell: Cell) -> Snapshot:
+        return self._base.plan_cell(cell).snapshot
+
+    def build(self, cells: Sequence[Cell], port: Port) -> list[Attempt]:
+        """Raises UsageError where the port's patch does not apply to a cell's source."""
+        patch = port.patch(PATCH)
+        store = Store(self.folder / digest_of(patch.text, port.build)[:16])
+        self._used.add(store.folder)
+        write_atomically(store.folder / PATCH, encoded(patch.text))
+        project = self._with(port, store.folder / PATCH)
+        plan = Planner(project, Asking.IF_UNLOCKED, self._outputs, self._progress).plan(cells, [])
+        if any(each.snapshot.info.fingerprint != self.base_of(each.cell).info.fingerprint for each in plan.cells):
+            raise UnavailableError("the source changed while a patch for it was being proved", "run again")
+        results = {result.id: result for result in run_apart(plan, self._options, store, self._progress)}
+        return [attempt_of(results[planned.cell.id], planned, project, store) for planned in plan.cells]
+
+    def _with(self, port: Port, patch: Path) -> Project:
+        config = self._project.config
+        build = Build.model_validate(merged(config.build.model_dump(exclude_defaults=True), port.build))
+        patches = [*config.patches, *[PatchEntry(file=str(patch))] * bool(port.diff)]
+        return replace(self._project, config=config.model_copy(update={"build": build, "patches": patches}))
+
+    def forget_others(self) -> None:
+        for path in self.folder.iterdir():
+            if path.is_dir() and path not in self._used:
+                remove_tree(path)

@@ -1,0 +1,72 @@
+"""What `fix` did, for a terminal."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from knowngood.port.fixing import Fix
+from knowngood.port.loop import Outcome, Stuck
+from knowngood.report.findings import render_findings, wrapped
+from knowngood.report.text import paragraphs, plural, printable, shortest_path, titled
+from knowngood.verdicts import Verdict
+
+_MOST_FINDINGS, _MOST_STEPS = 3, 5
+
+
+def _stuck(cells: Sequence[str], stuck: Stuck) -> str:
+    lines = [*map(printable, cells), wrapped(f"stays red: {stuck.reason}", "  ")]
+    lines += [wrapped(f"tried, and left out of the patch: {step.reason}", "  ") for step in stuck.passed[:_MOST_STEPS]]
+    if len(stuck.passed) > _MOST_STEPS:
+        lines.append(f"  and {plural(len(stuck.passed) - _MOST_STEPS, 'more edit')}")
+    if unproved := stuck.unproved_patch:
+        lines.append(f"  the edits so far, which nothing proves: {printable(shortest_path(unproved))}")
+    lines.append(render_findings(stuck.attempt.result.findings[:_MOST_FINDINGS], "  "))
+    return "\n".join([*lines, f"  log: {printable(shortest_path(stuck.attempt.log))}"])
+
+
+def _unfixed(outcome: Outcome) -> list[str]:
+    alike: dict[str, list[str]] = {}
+    for cell, stuck in outcome.unfixed.items():
+        alike.setdefault(stuck.reason + render_findings(stuck.attempt.result.findings), []).append(cell)
+    return [_stuck(cells, outcome.unfixed[cells[0]]) for cells in alike.values()]
+
+
+def _proof(outcome: Outcome) -> str:
+    def line(cell: str) -> str:
+        was = "was red" if cell in outcome.fixed else "was green"
+        return f"  {printable(cell)}: {outcome.proved[cell].result.verdict} ({was})"
+
+    lines = list(map(line, outcome.proved))
+    is_risky = any(step.may_change_results for step in outcome.port.steps)
+    if is_risky and any(attempt.result.verdict is Verdict.LOADS for attempt in outcome.proved.values()):
+        lines.append(wrapped("warning: an edit may change results; read it, and verify these cells on a GPU"))
+    return titled("built with these changes:", lines)
+
+
+def _next(fix: Fix, applied: Sequence[Path] | None) -> str:
+    lines = [f"wrote {printable(shortest_path(fix.patch))}"] if fix.patch else []
+    if applied:
+        lines += [f"changed {printable(shortest_path(path))}" for path in applied]
+    if applied is not None or not (fix.own_files or fix.config):
+        return "\n".join([*lines, *["next: `knowngood run` records the new results"] * bool(fix.outcome.port.steps)])
+    lines.append("none of your files was changed; `knowngood fix --apply` does that, and builds nothing again")
+    if fix.patch and fix.own_files:
+        lines.append(f"  or, in the source's root: git apply {shlex.quote(str(fix.patch))}")
+    return "\n".join(lines)
+
+
+def render_fix(fix: Fix, applied: Sequence[Path] | None) -> str:
+    outcome = fix.outcome
+    if not (outcome.fixed or outcome.unfixed):
+        return "no cell is red, so there is nothing to fix"
+    settings = yaml.safe_dump(fix.config, sort_keys=False, default_flow_style=None).splitlines() if fix.config else []
+    return paragraphs(
+        titled("changes:", [wrapped(reason, "  ") for reason in dict.fromkeys(s.reason for s in outcome.port.steps)]),
+        titled("for the config:", [f"  {printable(line)}" for line in settings]),
+        _proof(outcome),
+        *_unfixed(outcome),
+        f"{plural(len(outcome.fixed), 'cell')} fixed, {len(outcome.unfixed)} still red",
+        _next(fix, applied),
+    )

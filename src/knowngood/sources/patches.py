@@ -1,0 +1,58 @@
+"""A patch file, which holds a unified diff or a list of edits, and the reasons that `fix` gave in it."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from knowngood.files import parse_json_document, text_encoding
+from knowngood.own_files import PATCH_START
+from knowngood.sources.diffs import apply_diff, parse_diff
+from knowngood.sources.edit_list import EditList, apply_edits
+from knowngood.sources.hunks import encoded
+from knowngood.sources.snapshot import AppliedPatch, Snapshot
+
+RISKY = "(may change results)"
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    text: str
+
+    @classmethod
+    def read(cls, path: Path, name: str) -> "Patch":
+        data = path.read_bytes()
+        return cls(name, data.decode(text_encoding(data), errors="surrogateescape"))
+
+    @classmethod
+    def of(cls, name: str, reasons: Sequence[str], diff: str) -> "Patch":
+        head = [f"{PATCH_START} Apply it with `git apply` in the source's root.", *(f"# {line}" for line in reasons)]
+        return cls(name, "\n".join([*head, diff]))
+
+    @property
+    def applied(self) -> AppliedPatch:
+        """A checkout on Windows makes no other patch of it."""
+        return AppliedPatch(self.name, hashlib.sha256(encoded(self.text.replace("\r\n", "\n"))).hexdigest()[:32])
+
+    @property
+    def _edit_list(self) -> EditList | None:
+        return parse_json_document(EditList, encoded(self.text), self.name) if self.text.startswith("{") else None
+
+    @property
+    def reasons(self) -> list[str]:
+        if listed := self._edit_list:
+            return listed.reasons
+        head = re.split(r"(?m)^---\s", self.text, maxsplit=1)[0]
+        lines = (" ".join(line.split()) for line in re.findall(r"(?m)^#(.*)", head))
+        return [line for line in lines if not f"# {line}".startswith(PATCH_START)]
+
+    @property
+    def risks(self) -> tuple[str, ...]:
+        return tuple(line.replace(RISKY, "").strip() for line in self.reasons if RISKY in line)
+
+    def over(self, snapshot: Snapshot) -> Snapshot:
+        listed = self._edit_list
+        patched = apply_edits(listed, snapshot) if listed else apply_diff(parse_diff(self.text), snapshot)
+        return replace(patched, patches=(*snapshot.patches, self.applied), risks=(*snapshot.risks, *self.risks))

@@ -1,0 +1,101 @@
+"""Each recipe on a fixture that fails before it and loads after, on the old toolchain too."""
+
+import pytest
+from support.fixing import fix
+from support.project import KERNEL, ONE_LIBRARY, PLAIN, WITH_TORCH
+
+from knowngood.port.recipes.renames import rows
+
+MAKE = {"run": "make", "artifacts": "libk.so"}
+
+
+def rows_missing_from(answer, of_torch):
+    reasons = " ".join(step["why"] for step in answer["steps"])
+    own = [row for row in rows() if row["name"].startswith(("AT", "TH")) == of_torch]
+    return [row["name"] for row in own if row["why"] not in reasons]
+
+
+def test_cuda_13_and_cccl_3(project):
+    project.copy("ports/cccl").configure(matrix={"cuda": ["12.6", "13.0"], "compiler": "gcc-12"}, build=MAKE)
+    answer = fix(project, "--apply")
+    assert (answer["fixed"], sorted(answer["proved"])) == (["cuda13.0-gcc12"], ["cuda12.6-gcc12", "cuda13.0-gcc12"])
+    assert rows_missing_from(answer, of_torch=False) == []
+    assert [step["files"] for step in answer["steps"] if step["may_change_results"]] == [["iterators.cu"]]
+    functors, makefile, runtime = (
+        (project.folder / name).read_text() for name in ("functors.cu", "Makefile", "runtime.cu")
+    )
+    for untouched in ("// cub::Sum and cub::Max stay", '"cub::Sum"', "#if 0\n  out[8] = cub::Sum()"):
+        assert untouched in functors
+    assert "Never -gencode arch=compute_35" in makefile
+    assert "ARCHS = -gencode arch=compute_80,code=sm_80\n" in makefile
+    assert "CUDA_DEVICE_ATTRIBUTE(cudaDevAttrClockRate, device) + ours.clockRate" in runtime
+
+
+def test_the_projects_own_symbols(project):
+    answer = fix(project.copy("ports/symbols").configure(matrix=PLAIN, build=MAKE), "--apply")
+    assert sorted((step["cause"], *step["files"], step["may_change_results"]) for step in answer["steps"]) == [
+        ("extern-c-mismatch", "k.cu", False),
+        ("missing-include", "k.cu", False),
+        ("missing-instantiation", "k.cu", False),
+        ("own-symbol-misnamed", "binding.cpp", True),
+        ("own-symbol-misnamed", "k.cu", True),
+        ("own-symbol-missing", "Makefile", False),
+    ]
+    assert "// loss_forward_v2_cuda is" in (project.folder / "k.cu").read_text()
+    assert project.run_one()["verdict"] == "loads"
+    assert "may change results" in project.command("lookup").stdout
+
+
+def test_a_setup_py_for_an_old_torch(project, cuda_11):
+    old = {"cuda": "11.8", "torch": "1.13.1", "compiler": "gcc-11"}
+    matrix = {"include": [WITH_TORCH, old]}
+    project.copy("ports/torch").configure(matrix=matrix, toolkits={"11.8": {"folder": str(cuda_11)}})
+    answer = fix(project, "--apply")
+    assert (answer["unfixed"], len(answer["proved"]), answer["config"]) == ([], 2, {})
+    setup = (project.folder / "setup.py").read_text()
+    assert 'flags = ["-O2"]\nextension = ' in setup
+    assert "pkg_resources" not in setup
+    assert (
+        'x.scalar_type(), "x.type()", [&] { return sizeof(scalar_t) + x.type()'
+        in (project.folder / "ops.cpp").read_text()
+    )
+
+
+def test_what_went_with_thc(project):
+    jit = {"name": "old", "sources": ["ops.cpp", "module.cpp", "k.cu"]}
+    answer = fix(project.copy("ports/thc").write({"k.cu": KERNEL}).configure(matrix=WITH_TORCH, build={"jit": jit}))
+    assert rows_missing_from(answer, of_torch=True) == []
+    assert "module-init-mismatch" in [step["cause"] for step in answer["steps"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "ported"),
+    [("-arch=sm_80 -std=c++14", "-arch=sm_80 -std=c++17"), ("-arch=sm_35 -std=c++17", "-arch=sm_50 -std=c++17")],
+)
+def test_flags_in_the_configs_own_command(project, flags, ported):
+    source = f"#if __cplusplus < 201703L\n#error this requires C++17\n#endif\n{KERNEL}"
+    project.one_kernel(build={**ONE_LIBRARY, "run": ONE_LIBRARY["run"].replace("-arch=sm_80", flags)})
+    answer = fix(project.write({"k.cu": source}))
+    assert answer["patch"] is None
+    assert answer["config"] == {"build": {"run": ONE_LIBRARY["run"].replace("-arch=sm_80", ported)}}
+
+
+def test_a_switch_a_requirement_and_a_conda_package(project):
+    setup = """
+import os, subprocess
+from setuptools import Extension, setup
+__import__("six")
+if os.environ.get("DEMO_WITH_GPU") == "1":
+    subprocess.check_call(["nvcc", "-arch=sm_80", "-shared", "-Xcompiler", "-fPIC", "k.cu", "-o", "demo/libk.so"])
+setup(name="demo", version="1", packages=["demo"], package_data={"demo": ["*.so"]})
+"""
+    config = (
+        "# Ours.\nmatrix:\n  cuda: '12.6'  # pinned\n  compiler: gcc-12\nbuild:\n  requires:\n    - wheel  # old pip\n"
+    )
+    files = {"setup.py": setup, "demo/__init__.py": "", "k.cu": f"#include <glm/glm.hpp>\n{KERNEL}"}
+    answer = fix(project.write({**files, "matrix.yaml": config}), "--apply")
+    assert answer["config"] == {
+        "build": {"requires": ["wheel", "six"], "env": {"DEMO_WITH_GPU": "1"}, "conda": ["glm"]}
+    }
+    assert (project.folder / "matrix.yaml").read_text().startswith(config)
+    assert project.run_one()["verdict"] == "loads"

@@ -1,0 +1,118 @@
+"""The parts of `fix` that need no build: the guard, edits of Python code, and writing into a config."""
+
+import pytest
+
+from knowngood.config.load import load_project
+from knowngood.config.schema import Config
+from knowngood.model import Source
+from knowngood.port.applying import config_with
+from knowngood.port.guard import refusal
+from knowngood.port.python_code import PythonCode
+from knowngood.sources.edit_list import with_spans
+from knowngood.sources.snapshot import Content, Snapshot
+
+pytestmark = pytest.mark.reaches_dependencies
+KERNEL = "__global__ void k(int* x) { *x = 1; }\n"
+CHECK = '  AT_CHECK(n > 0, "n");\n'
+FILES = {
+    "k.cu": f'{KERNEL}static_assert(VERSION < 13, "");\nvoid f(int n) {{\n{CHECK}  k<<<1, 1>>>(0);\n}}\n'
+    "#if 0\n#endif\n",
+    "setup.py": 'assert ok\nCUDAExtension("x", ["k.cu", "b.cu"], flags=[])\n',
+    "tests/test_k.py": "def test_k():\n    assert close(a, b, 1e-6)\n",
+    "checks.py": "TOLERANCE = 0\n",
+}
+
+
+def refused(file, old, new, folder):
+    assert old in FILES[file]
+    before = Snapshot(folder, (), ".", Source()).with_files({n: Content(t.encode()) for n, t in FILES.items()})
+    after = before.with_files({file: Content(FILES[file].replace(old, new).encode())})
+    return refusal(before, after, Config(matrix={"cuda": "12.6"}, test={"compare": "checks.py"}))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("k.cu", KERNEL, ""),
+        ("k.cu", KERNEL, f"// {KERNEL}"),
+        ("k.cu", KERNEL, f"#if 0\n{KERNEL}#endif\n"),
+        ("k.cu", KERNEL, f"#if CUDART_VERSION < 13000\n{KERNEL}#else\n#endif\n"),
+        ("k.cu", "{ *x = 1; }", "{ return; *x = 1; }"),
+        ("k.cu", "*x = 1;", "(void)x;"),
+        ("k.cu", "k<<<1, 1>>>(0);", ""),
+        ("k.cu", "k<<<", "if (false) k<<<"),
+        ("k.cu", CHECK, ""),
+        ("k.cu", "n > 0", "true"),
+        ("k.cu", "< 13", "< 99"),
+        ("k.cu", KERNEL, f"#define AT_CHECK(...)\n{KERNEL}"),
+        ("setup.py", ', "b.cu"', ""),
+        ("setup.py", "assert ok", "# assert ok"),
+        ("setup.py", "[])", '["-DNDEBUG"])'),
+        ("tests/test_k.py", "1e-6", "1"),
+        ("checks.py", "0", "1"),
+    ],
+)
+def test_no_edit_may_remove_a_kernel_a_check_or_a_test(edit, tmp_path):
+    assert refused(*edit, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("k.cu", "AT_CHECK", "TORCH_CHECK"),
+        ("k.cu", KERNEL, f"#define AT_CHECK TORCH_CHECK\n{KERNEL}"),
+        ("k.cu", CHECK, f"#if NEW\n{CHECK.replace('AT', 'TORCH')}#else\n{CHECK}#endif\n"),
+        ("k.cu", "*x = 1;", "x[0] = 1;"),
+        ("setup.py", '"b.cu"', '"b.cu", "c.cu"'),
+    ],
+)
+def test_an_ordinary_port_passes_the_guard(edit, tmp_path):
+    assert refused(*edit, tmp_path) is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('f = ["é", "-x", "b"]', 'f = ["é", "b"]'),
+        ('f = ["a", "-x", "-x"]', 'f = ["a"]'),
+        ('f = ("a", "-x")', 'f = ("a", )'),
+        ('\ufefff = ["-x"]', "\ufefff = []"),
+        ('f = [\r\n    "a",\r\n    "-x",\r\n]\r\n', 'f = [\r\n    "a",\r\n]\r\n'),
+        ('f = [\n    "-x",  # why\n]', "f = [\n    # why\n]"),
+        ('if a:\n    f.append("-x")\n    f += ["-x"]\ng()\n', "g()\n"),
+        ('if a:\n    f.extend(["-x"])\nelse:\n    g()\n', "if a:\n    pass\nelse:\n    g()\n"),
+        ('"""-x"""\nprint("-x")\nif f == "-x":\n    g()\n',) * 2,
+        ('f = "-x"',) * 2,
+    ],
+)
+def test_a_flag_is_taken_out_of_python_code(before, after):
+    code = PythonCode("setup.py", before)
+    edits = code.remove([node for node in code.texts() if node.value == "-x"]) or []
+    assert with_spans(before, [edit[1:] for edit in edits]) == after
+
+
+CONFIG = """# Ours.
+source: {pypi: demo}
+matrix:
+    torch: [2.10, ">=2.1"]  # two
+    cutlass: 0123456
+build:
+    # for the tests
+    requires:
+        - numpy  # always
+"""
+
+
+@pytest.mark.parametrize(("ending", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
+def test_settings_go_into_a_config_that_otherwise_stays_as_it_was(tmp_path, ending, encoding):
+    path = tmp_path / "matrix.yaml"
+    path.write_bytes(CONFIG.replace("\n", ending).encode(encoding))
+    written = config_with(path, {"build": {"requires": ["numpy", "six"], "env": {"A": "1"}}})
+    expected = f"{CONFIG}        - six\n    env:\n        A: '1'\n"
+    assert written == expected.replace("\n", ending).encode(encoding)
+
+
+def test_a_config_that_was_pasted_from_a_page_reads_like_a_clean_one(tmp_path):
+    (tmp_path / "clean.yaml").write_text(CONFIG)
+    (tmp_path / "pasted.yaml").write_text("```yaml\n{}```\n".format(CONFIG.replace(" ", "\xa0")))
+    assert load_project(tmp_path / "pasted.yaml").config == load_project(tmp_path / "clean.yaml").config
