@@ -45,6 +45,9 @@ def test_the_projects_own_symbols(project):
     assert project.run_one()["verdict"] == "loads"
     assert "may change results" in project.command("lookup").stdout
 
+    fix(project.edit("extra.cu", "= 1", "= INT_MAX + uint8_t(0)"), "--apply")  # which replaces the first patch
+    assert len(project.run_one()["patch_risks"]) == 2
+
 
 def test_a_setup_py_for_an_old_torch(project, cuda_11):
     old = {"cuda": "11.8", "torch": "1.13.1", "compiler": "gcc-11"}

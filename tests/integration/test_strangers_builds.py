@@ -146,6 +146,19 @@ def test_a_library_that_only_calls_cublas_is_green_only_where_it_does(project):
     project.command("lookup", "--gpu", "12.0", status=1)  # newer than this toolkit's cuBLAS
 
 
+def test_a_kernel_file_that_the_build_gave_up_on_is_never_passed_over(project):
+    calls = "#include <cublas_v2.h>\nvoid start(cublasHandle_t* handle) { cublasCreate(handle); }\n"
+    command = """
+        nvcc -c bad.cu || true
+        g++ -shared -fPIC -I$CUDA_HOME/include a.cpp -L$CUDA_HOME/lib64 -lcublas -o liba.so
+        [ $OTHER = no ] || nvcc -arch=sm_80 -shared -Xcompiler -fPIC k.cu -o libk.so"""
+    build = {"run": command, "artifacts": "*.so", "device_code": "none"}
+    project.write({"a.cpp": calls, "k.cu": KERNEL, "bad.cu": KERNEL.replace("7", "seven")})
+    cells = project.configure(matrix={**PLAIN, "vars": {"OTHER": ["no", "yes"]}}, build=build).run_by("OTHER", status=1)
+    assert outcome(cells["no"]) == ("build-failed", "compile-error")
+    assert "bad.cu did not compile, and the build went on without it" in cells["yes"]["notes"]
+
+
 def test_device_files_are_green_only_with_a_kernel_for_the_cell_that_this_build_answers_for(project):
     scripts = {
         "ptx": "nvcc -ptx -arch=sm_80 k.cu; mv k.ptx out/",

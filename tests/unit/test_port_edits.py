@@ -62,6 +62,7 @@ def test_no_edit_may_remove_a_kernel_a_check_or_a_test(edit, tmp_path):
         ("k.cu", "AT_CHECK", "TORCH_CHECK"),
         ("k.cu", KERNEL, f"#define AT_CHECK TORCH_CHECK\n{KERNEL}"),
         ("k.cu", CHECK, f"#if NEW\n{CHECK.replace('AT', 'TORCH')}#else\n{CHECK}#endif\n"),
+        ("k.cu", KERNEL, f"#define AT_CHECK(...) do {{ TORCH_CHECK(__VA_ARGS__); }} while (0)\n{KERNEL}"),
         ("k.cu", "*x = 1;", "x[0] = 1;"),
         ("setup.py", '"b.cu"', '"b.cu", "c.cu"'),
     ],

@@ -20,8 +20,10 @@ def prove_build(job: CellJob, workspace: Workspace, seen: Observations) -> list[
     swallowed_a_failure = len(compiled) < len(seen.compilations)
     if has_compiled and seen.cell.artifacts:
         no_device_code = DEVICE_CODE_PROOFS[form](job, seen)
-        if no_device_code and swallowed_a_failure and not ran_nvcc:
+        given_up = _kernel_files_given_up(job, seen)
+        if not ran_nvcc and swallowed_a_failure and (no_device_code or given_up):
             return explain_failed_build(job, workspace, seen)
+        seen.note(*(f"{name} did not compile, and the build went on without it" for name in given_up))
         cutlass = job.planned.cell.axes.get("cutlass")
         proofs = (no_device_code, _prove_torch(workspace, compiled), _prove_cutlass(workspace, cutlass, compiled))
         return list(filter(None, proofs))
@@ -32,6 +34,13 @@ def prove_build(job: CellJob, workspace: Workspace, seen: Observations) -> list[
     if ran_nvcc:
         return [Finding.of(Cause.ARTIFACT_MISSING, "the build installed no library or executable", evidence)]
     return [left_cuda_out("the build ended well, and never ran this cell's nvcc", evidence, form)]
+
+
+def _kernel_files_given_up(job: CellJob, seen: Observations) -> list[str]:
+    records = [compilation.said for compilation in seen.compilations if compilation.said.tool == "nvcc"]
+    done = {name for record in records if record.status == 0 for name in record.sources}
+    failed = {name for record in records for name in record.sources} - done
+    return sorted(failed.intersection(job.planned.snapshot.files))
 
 
 def _prove_torch(workspace: Workspace, compiled: Sequence[CompilationRecord]) -> Finding | None:

@@ -18,6 +18,7 @@ from knowngood.sources.hunks import encoded
 from knowngood.sources.patches import Patch
 from knowngood.sources.snapshot import AppliedPatch, Snapshot
 
+APPLIED_EARLIER = "applied earlier: "  # before a risk that a patch takes over from the one that it replaces
 Chosen = tuple[int, ...]  # places in the config's list
 
 
@@ -59,6 +60,8 @@ def with_risks_of_applied_fix(snapshot: Snapshot, project: Project) -> Snapshot:
         patch = Patch.read(project.folder / PATCH, PATCH)
         if patch.risks and has_a_part_of(parse_diff(patch.text), snapshot):
             return replace(snapshot, risks=patch.risks)
+        if carried := tuple(risk for risk in patch.risks if risk.startswith(APPLIED_EARLIER)):
+            return replace(snapshot, risks=carried)
     return snapshot
 
 

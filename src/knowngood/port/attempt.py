@@ -52,6 +52,12 @@ class Attempt:
     def source(self) -> Snapshot:
         return self.planned.snapshot
 
+    @property
+    def gets_torchs_flags(self) -> bool:
+        """Whether torch supplies the standard and the architectures where the project names none."""
+        kind = self.config.build.kind
+        return kind == "jit" or (kind == "wheel" and "BuildExtension" in self.source.text("setup.py"))
+
     def findings(self, *causes: Cause) -> list[Finding]:
         return [finding for finding in self.result.findings if finding.cause in causes]
 

@@ -14,6 +14,7 @@ from knowngood.files import locked, write_atomically
 from knowngood.model import Cell, CellResult
 from knowngood.own_files import require_replaceable
 from knowngood.plan.lock import Asking
+from knowngood.plan.patching import APPLIED_EARLIER, with_risks_of_applied_fix
 from knowngood.plan.planner import Planner
 from knowngood.port.attempt import Attempt
 from knowngood.port.helper import Helper
@@ -25,7 +26,7 @@ from knowngood.results.store import Store, table_order
 from knowngood.run.session import Options
 from knowngood.sources.diffs import changed_files, write_diff
 from knowngood.sources.hunks import encoded
-from knowngood.sources.patches import Patch
+from knowngood.sources.patches import RISKY, Patch
 from knowngood.sources.snapshot import Snapshot
 from knowngood.verdicts import FAILED, GOOD
 
@@ -102,14 +103,20 @@ def search_port(
     trials = Trials(
         replace(project, config=project.config.model_copy(update={"patches": below})), store, options, progress
     )
-    red, green, start = attempts(reds), attempts(greens), Port()
-    if goes_on and red:
-        earlier = Patch.read(project.patch_paths[-1], "")
-        start = Port(write_diff(trials.base_of(red[0].planned.cell), red[0].source), earlier_reasons=earlier.reasons)
+    red, green = attempts(reds), attempts(greens)
+    start = _starting_port(project, goes_on, trials.base_of(red[0].planned.cell), red[0].source) if red else Port()
     with locked(trials.folder / "lock"):
         outcome = find_port(red, green, start, Search(trials, start, helper, progress))
         trials.forget_others()
     return outcome, [trials.base_of(attempt.planned.cell) for attempt in [*red, *green]]
+
+
+def _starting_port(project: Project, goes_on: bool, base: Snapshot, source: Snapshot) -> Port:
+    """The new patch replaces the last one, so it takes over what still holds of that."""
+    if goes_on:
+        return Port(write_diff(base, source), earlier_reasons=Patch.read(project.patch_paths[-1], "").reasons)
+    risks = with_risks_of_applied_fix(replace(base, risks=()), project).risks
+    return Port(earlier_reasons=[f"{APPLIED_EARLIER}{risk.removeprefix(APPLIED_EARLIER)} {RISKY}" for risk in risks])
 
 
 def _own_files(project: Project, bases: Sequence[Snapshot], patch: Patch) -> tuple[Snapshot, Snapshot] | None:

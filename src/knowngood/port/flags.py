@@ -1,6 +1,7 @@
 """Changing a compiler flag where a build spells it. No error says where that is, so each change is a guess."""
 
 import ast
+import itertools
 import os
 import re
 import shlex
@@ -17,6 +18,7 @@ from knowngood.sources.survey.found import ASIDE
 Change = Callable[[re.Match[str]], str]  # gives a flag's new text, which is empty to drop it
 _SCRIPT = re.compile(r"(?i)(^|/)((gnu)?makefile[^/]*|cmakelists\.txt)$|\.(mk|cmake|sh)$")
 _COMMENT_OR_MESSAGE = re.compile(r"(?m)(?:^|(?<=\s))(#|@?echo\b|message\(|\$\((info|warning|error)\b).*")
+_OTHER_PLATFORM = re.compile(r"(?i)(?<![a-z])(hip|rocm|win32|windows|nt|darwin|mps|npu|mlu|musa)(?![a-z])")
 _TAKES_THE_NEXT = ("-gencode", "--generate-code", "-arch", "--gpu-architecture")
 
 
@@ -29,7 +31,7 @@ def build_files(attempt: Attempt) -> tuple[list[str], list[str]]:
     """Those that the build starts from, and those that it may also read."""
     build, source = attempt.config.build, attempt.source
     vendored = (*(f"{path}/" for path in attempt.planned.traits.cutlass_paths), "third_party/")
-    names = [name for name in source.names if not name.startswith(vendored) and not ASIDE.search(name)]
+    names = [name for name in source.names if not name.startswith((".", *vendored)) and not ASIDE.search(name)]
     scripts, modules = list(filter(_SCRIPT.search, names)), [name for name in names if name.endswith(".py")]
     if build.kind == "jit":
         main, scripts = [name for name in modules if re.search(r"\bload(_inline)?\(", source.text(name))], []
@@ -38,8 +40,15 @@ def build_files(attempt: Attempt) -> tuple[list[str], list[str]]:
     else:
         usual = r"(?i)cmakelists\.txt" if "cmake" in str(build.run) else r"(?i)(gnu)?makefile"
         main = [name for name in [*scripts, *modules] if re.fullmatch(usual, name) or name in str(build.run)]
-    others = [name for name in [*scripts, *modules] if name not in main]
+    words = set(re.findall(r"[\w-]+", " ".join([build.run or "", *map(source.text, main)])))
+    others = [name for name in [*scripts, *modules] if name not in main and _is_named_in(words, name)]
     return [attempt.in_project(name) for name in main], [attempt.in_project(name) for name in others]
+
+
+def _is_named_in(words: set[str], file: str) -> bool:
+    """By its own name, or by its folder's."""
+    folder, name = os.path.split(file)
+    return bool({os.path.splitext(name)[0], os.path.basename(folder)} & words)
 
 
 def rewritings(attempt: Attempt, pattern: str, change: Change) -> Iterator[tuple[list[Edit], dict[str, Any]]]:
@@ -57,7 +66,9 @@ def rewritings(attempt: Attempt, pattern: str, change: Change) -> Iterator[tuple
 def _spans(code: str, pattern: str, change: Change) -> Iterator[tuple[int, int, str]]:
     for found in re.finditer(pattern, code):
         if (new := change(found)) != found[0]:
-            yield found.start() if new else len(code[: found.start()].rstrip(" ")), found.end(), new
+            # A flag that goes takes the space before it along, or the continued line that it stands on.
+            gap = None if new else re.search(r" *(\\\r?\n[ \t]*)?\Z", code[max(found.start() - 200, 0) : found.start()])
+            yield found.start() - len(gap[0] if gap else ""), found.end(), new
 
 
 def _in_files(attempt: Attempt, files: Sequence[str], pattern: str, change: Change) -> list[Edit]:
@@ -72,7 +83,11 @@ def _in_files(attempt: Attempt, files: Sequence[str], pattern: str, change: Chan
 
 
 def _in_python(code: PythonCode, pattern: str, change: Change) -> list[Edit]:
-    edits, dropped, texts = list[Edit](), list[ast.AST](), code.texts()
+    edits, dropped, texts = (
+        list[Edit](),
+        list[ast.AST](),
+        [node for node in code.texts() if not _is_for_another_platform(node, code)],
+    )
     for before, node in zip([None, *texts], texts, strict=False):
         whole = re.fullmatch(pattern, str(node.value).strip())
         if whole and not change(whole):
@@ -82,6 +97,17 @@ def _in_python(code: PythonCode, pattern: str, change: Change) -> list[Edit]:
             spans = _spans(code.spelling(node), pattern, change)
             edits += [Edit(code.path, start + first, start + last, new) for first, last, new in spans]
     return [*edits, *(code.remove(dropped) or [])]
+
+
+def _is_for_another_platform(node: ast.AST, code: PythonCode) -> bool:
+    """No cell could prove an edit there."""
+    path = [node, *code.enclosing(node)]
+    tests = (
+        ast.unparse(outer.test)
+        for inner, outer in itertools.pairwise(path)
+        if isinstance(outer, ast.If) and inner in outer.body
+    )
+    return any(_OTHER_PLATFORM.search(test) and not re.search(r"\bnot\b|!=|\bor\b|is None", test) for test in tests)
 
 
 def _in_config(attempt: Attempt, pattern: str, change: Change) -> dict[str, Any]:

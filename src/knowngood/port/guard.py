@@ -16,7 +16,7 @@ from knowngood.sources.snapshot import NATIVE_SOURCE, Snapshot
 _CHECK = r"(?:\w*(?:CHECK|ASSERT|EXPECT|[aA]ssert|[cC]heck|[eE]rr[cC]hk)\w*|AT_ERROR|abort)"
 _IN_NATIVE_CODE = {
     "a kernel's launch": r"<<<|\bcu(da)?LaunchKernel",
-    "a check": r"\bthrow\b|#\s*error\b",
+    "a check": r"\bthrow\b",
     "a test": r"\bTEST(_[FP]|_CASE)?\s*\(",
     "a binding": r"\.(def|impl)\s*\(",
 }
@@ -29,8 +29,8 @@ _IN_SCRIPTS = {
 _IN_A_CONDITION = re.compile(r"\b\d[\w.]*|\btrue\b|\bfalse\b|[<>=!]=|\|\||&&|\s[<>]\s|!")
 _SWITCHES_OFF = re.compile(
     rf"\bNDEBUG\b|-DNDEBUG|#\s*undef\s+{_CHECK}|-D{_CHECK}\b\S*=|(#\s*define\s+|-D)__global__"
-    rf"|#\s*define\s+{_CHECK}\b(?!(\\\r?\n|.)*\b({_CHECK}|throw)\b)"
-    r"|\b(if|while)\s*(constexpr\s*)?\(\s*(0|false)\s*(&&|\)(?!\s*;))|\bif\s+(False|0)\b|(?<=\{)\s*return\s*;(?!\s*\})"
+    rf"|#\s*define\s+{_CHECK}\b(?!(\\\r?\n|.)*\b({_CHECK}|throw|exit)\b)"
+    r"|\bif\s*(constexpr\s*)?\(\s*(0|false)\s*(&&|\))|\bif\s+(False|0)\b|(?<=\{)\s*return\s*;(?!\s*\})"
 )
 _TEST_FILE = re.compile(r"(?i)(^|/)(tests?|testing)/|(^|/)(test_[^/]*|[^/]*_test\.\w+|conftest\.py|pytest\.ini)$")
 
@@ -105,6 +105,8 @@ def _marks(file: str, text: str) -> Marks:
 def _native_marks(native: Native) -> Iterator[tuple[int, Mark]]:
     for what, pattern in _IN_NATIVE_CODE.items():
         yield from ((found.start(), (what, "")) for found in re.finditer(pattern, native.code))
+    errors = (found.start() for found in native.directives if found["word"] == "error")
+    yield from ((place, ("a check", "#error")) for place in errors if native.branch_at(place))
     for kernel in re.finditer(r"\b__global__\b[^;{}]*\{", native.code):
         body = native.code[kernel.end() : native.end_of_brackets(kernel.end() - 1) - 1]
         if re.sub(r"return|\(void\)\s*\w+|[\s;]", "", body):

@@ -9,7 +9,7 @@ from knowngood.model import Cell
 from knowngood.port import guard
 from knowngood.port.attempt import Attempt
 from knowngood.port.helper import Helper
-from knowngood.port.recipes import RECIPES
+from knowngood.port.recipes import steps_by_recipes
 from knowngood.port.steps import Port, Step
 from knowngood.port.trials import Trials
 from knowngood.progress import Progress
@@ -78,7 +78,7 @@ class Search:
             guess = next((step for step in added if step.ends), None)
             if not guess:
                 break
-            banned.add(_key(guess))
+            banned.add(guess.key)
         return stuck
 
     def _build(self, cells: Sequence[Cell], port: Port) -> list[Attempt] | str:
@@ -96,9 +96,8 @@ class Search:
             attempts += built
         for _ in range(_MOST_BUILDS):
             if attempts[-1].result.verdict in GOOD:
-                if doubt := _doubt(attempts[:-1], attempts[-1]):
-                    return Stuck(doubt, red, port.steps[kept:])
-                return port, attempts[-1]
+                doubt = _doubt(attempts[:-1], attempts[-1], port)
+                return Stuck(doubt, red, port.steps[kept:]) if doubt else (port, attempts[-1])
             further = self._one_round(attempts[-1], port, banned)
             if isinstance(further, str):
                 return Stuck(further, attempts[-1], port.steps[kept:])
@@ -110,7 +109,7 @@ class Search:
     def _one_round(self, attempt: Attempt, port: Port, banned: set[str]) -> tuple[Port, Attempt] | str | None:
         """The longer port and its build; or why there is no way on; or None after a guess that did not help."""
         cell, base = attempt.planned.cell, self._trials.base_of(attempt.planned.cell)
-        steps = self._next_steps(attempt, banned | {_key(step) for step in port.steps if step.ends})
+        steps = self._next_steps(attempt, banned | {step.key for step in port.steps if step.ends})
         if isinstance(steps, str):
             return steps
         longer = port.with_steps(steps, base, attempt.source)
@@ -124,7 +123,7 @@ class Search:
         built = self._build([cell], longer)
         if isinstance(built, str):
             return built
-        in_vain = {_key(step) for step in steps if step.ends and any(map(step.ends, built[0].result.findings))}
+        in_vain = {step.key for step in steps if step.ends and any(map(step.ends, built[0].result.findings))}
         banned |= in_vain
         return None if in_vain else (longer, built[0])
 
@@ -154,28 +153,10 @@ class Search:
         return proofs
 
 
-def _doubt(earlier: Sequence[Attempt], green: Attempt) -> str | None:
+def _doubt(earlier: Sequence[Attempt], green: Attempt, port: Port) -> str | None:
     if earlier[0].result.verdict is Verdict.KERNEL_FAILED and green.result.verdict is not Verdict.VERIFIED:
         return "it failed on a GPU, so only a GPU can show that it is mended"
+    if not port.steps:
+        return "it is green when it is built again with no edit; `run --no-cache` records that"
     lost = guard.loss(earlier, green)
     return lost and f"it is green only because {lost}"
-
-
-def _key(step: Step) -> str:
-    return f"{step.reason} {step.build}"
-
-
-def steps_by_recipes(attempt: Attempt, tried: Collection[str] = ()) -> list[Step]:
-    """All that can be taken together, so that one build gets past many errors."""
-    steps: list[Step] = []
-    for step in (step for recipe in RECIPES for step in recipe(attempt) if _key(step) not in tried):
-        if not any(_clash(step, other, attempt) for other in steps):
-            steps.append(step)
-    return steps
-
-
-def _clash(step: Step, other: Step, attempt: Attempt) -> bool:
-    are_rivals = any(step.ends(f) and other.ends(f) for f in attempt.result.findings if step.ends and other.ends)
-    adds_nothing = bool(step.edits) and set(step.edits) <= set(other.edits)
-    overlap = any(edit.overlaps(theirs) for edit in step.edits for theirs in other.edits)
-    return are_rivals or adds_nothing or overlap or bool(step.build.keys() & other.build.keys())

@@ -41,6 +41,11 @@ class Step:
         return sorted({*(edit.file for edit in self.edits), *self.whole_files})
 
     @property
+    def key(self) -> str:
+        """By which a guess is known when it is proposed again."""
+        return f"{self.reason} {self.build}"
+
+    @property
     def reason(self) -> str:
         line = f"{', '.join(self.files) or 'the config'}: {self.why}"
         return " ".join([*line.split(), *[RISKY] * self.may_change_results])

@@ -78,7 +78,7 @@ def remark(cell: CellResult) -> str:
     if cell.workarounds:
         parts.append("with workaround")
     if cell.patches:
-        parts.append("patched")
+        parts.append(f"patched with {', '.join(cell.patches)}")
     if cell.patch_warnings:
         parts.append("may change results")
     if cell.reused:

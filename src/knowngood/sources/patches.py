@@ -55,4 +55,8 @@ class Patch:
     def over(self, snapshot: Snapshot) -> Snapshot:
         listed = self._edit_list
         patched = apply_edits(listed, snapshot) if listed else apply_diff(parse_diff(self.text), snapshot)
-        return replace(patched, patches=(*snapshot.patches, self.applied), risks=(*snapshot.risks, *self.risks))
+        return replace(
+            patched,
+            patches=(*snapshot.patches, self.applied),
+            risks=tuple(dict.fromkeys([*snapshot.risks, *self.risks])),
+        )

@@ -3,7 +3,7 @@
 Of the guesses that it makes for one cause, only the first untried one is taken at a time.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from knowngood.port.attempt import Attempt
 from knowngood.port.recipes import (
@@ -14,7 +14,7 @@ from knowngood.port.recipes import (
     instantiation,
     left_out,
     misnamed,
-    pkg_resources,
+    python_modules,
     renames,
     settings,
     standard,
@@ -24,7 +24,7 @@ from knowngood.port.steps import Step
 
 RECIPES: list[Callable[[Attempt], Iterator[Step]]] = [
     standard.propose,
-    pkg_resources.propose,
+    python_modules.propose,
     settings.propose,
     architectures.propose,
     renames.propose,
@@ -36,3 +36,19 @@ RECIPES: list[Callable[[Attempt], Iterator[Step]]] = [
     instantiation.propose,
     left_out.propose,
 ]
+
+
+def steps_by_recipes(attempt: Attempt, tried: Collection[str]) -> list[Step]:
+    """All that can be taken together, so that one build gets past many errors."""
+    steps: list[Step] = []
+    for step in (step for recipe in RECIPES for step in recipe(attempt) if step.key not in tried):
+        if not any(_clash(step, other, attempt) for other in steps):
+            steps.append(step)
+    return steps
+
+
+def _clash(step: Step, other: Step, attempt: Attempt) -> bool:
+    are_rivals = any(step.ends(f) and other.ends(f) for f in attempt.result.findings if step.ends and other.ends)
+    adds_nothing = bool(step.edits) and set(step.edits) <= set(other.edits)
+    overlap = any(edit.overlaps(theirs) for edit in step.edits for theirs in other.edits)
+    return are_rivals or adds_nothing or overlap or bool(step.build.keys() & other.build.keys())

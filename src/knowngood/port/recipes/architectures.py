@@ -59,7 +59,7 @@ class _Archs:
             in_place = functools.partial(self._replaced, code)
             changes.append((_FLAG, in_place, f"{lacks}; build for sm_{code} in their place"))
         changes.append((_ANY_MENTION, in_place, f"{lacks}; name sm_{code} in their place"))
-        if self._attempt.config.build.kind != "command" and not self._names_a_variant():
+        if self._attempt.gets_torchs_flags and not self._names_a_variant():
             changes.insert(0, (_FLAG, lambda _: "", f"{lacks}; drop them all, so that TORCH_CUDA_ARCH_LIST decides"))
         for pattern, change, why in changes:
             yield from ((why, edits, build) for edits, build in rewritings(self._attempt, pattern, change))

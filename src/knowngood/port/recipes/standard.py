@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from knowngood.causes import Cause
+from knowngood.model import Finding
 from knowngood.port.attempt import Attempt
 from knowngood.port.flags import rewritings
 from knowngood.port.steps import Step, same_as
@@ -15,12 +16,10 @@ _IN_CMAKE = r"((?:CXX|CUDA)_STANDARD[ =]\s*|(?:cxx|cuda)_std_)(\d\d)\b"
 def propose(attempt: Attempt) -> Iterator[Step]:
     for finding in attempt.findings(Cause.CXX_STANDARD_TOO_LOW)[:1]:
         if needed := re.search(r"\+\+ ?(?:20)?(\d\d)", finding.message):
-            yield from _steps(attempt, needed[1])
+            yield from _steps(attempt, finding, needed[1])
 
 
-def _steps(attempt: Attempt, needed: str) -> Iterator[Step]:
-    finding = attempt.findings(Cause.CXX_STANDARD_TOO_LOW)[0]
-
+def _steps(attempt: Attempt, finding: Finding, needed: str) -> Iterator[Step]:
     def dropped(flag: re.Match[str]) -> str:
         return "" if flag[2] < needed else flag[0]
 
@@ -28,7 +27,7 @@ def _steps(attempt: Attempt, needed: str) -> Iterator[Step]:
         return flag[1] + max(flag[2], needed)
 
     guesses = [(_FLAG, raised, "raise the standard to it"), (_IN_CMAKE, raised, "raise CMake's standard to it")]
-    if attempt.config.build.kind != "command":
+    if attempt.gets_torchs_flags:
         guesses.insert(0, (_FLAG, dropped, "drop the -std= flag, so that each torch sets its own"))
     for pattern, change, remedy in guesses:
         for edits, build in rewritings(attempt, pattern, change):
