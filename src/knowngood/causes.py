@@ -147,6 +147,11 @@ class Cause(StrEnum):
         "A hard-coded `-std=` is below what the headers need",
         "remove or raise the project's -std= flag; `build.workarounds.replace_flags` tries that without an edit",
     )
+    CXX_NAME_CLASH = (
+        "cxx-name-clash", _BUILD, "combination",
+        "A newer C++ standard declares a function that the project defines too",
+        "rename the project's own function; `knowngood fix` does that",
+    )
     UNSUPPORTED_ARCH = (
         "unsupported-arch", _BUILD, "combination",
         "The toolkit, torch or the code lacks a GPU architecture",

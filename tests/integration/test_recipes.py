@@ -102,3 +102,15 @@ setup(name="demo", version="1", packages=["demo"], package_data={"demo": ["*.so"
     }
     assert (project.folder / "matrix.yaml").read_text().startswith(config)
     assert project.run_one()["verdict"] == "loads"
+
+
+def test_a_name_that_cxx20_took(project):
+    helpers = (
+        "#include <math.h>\ninline __host__ __device__ float lerp(float a, float b, float t) { return a + t * b; }\n"
+    )
+    kernel = '#include "helpers.h"\n__global__ void mix(float* x) { *x = lerp(x[0], x[1], x[2]); }\n'
+    build = {**ONE_LIBRARY, "run": f"{ONE_LIBRARY['run']} -std=c++$STANDARD"}
+    project.write({"helpers.h": helpers, "k.cu": kernel, "unrelated.cpp": "float f() { return lerp(1, 2, 3); }\n"})
+    answer = fix(project.configure(matrix={**PLAIN, "vars": {"STANDARD": ["17", "20"]}}, build=build))
+    assert [(step["cause"], step["files"]) for step in answer["steps"]] == [("cxx-name-clash", ["helpers.h", "k.cu"])]
+    assert len(answer["proved"]) == 2
