@@ -95,3 +95,11 @@ def test_green_by_removing_a_kernel_is_refused(project, edit, said):
 def test_a_file_of_the_users_is_not_overwritten(project):
     project.one_kernel().write({"knowngood.patch": "mine"})
     assert "--to" in project.command("fix", status=2).stderr
+
+
+def test_no_build_is_spent_on_a_source_that_is_not_whole(project):
+    project.one_kernel(build={**ONE_LIBRARY, "run": "nvcc -c a.cu || nvcc -c gone.cu"})
+    project.write({"a.cu": "float most = FLT_MAX;"}).run(status=1)
+    done = project.command("fix", status=1)
+    assert "not whole" in done.stdout
+    assert "building" not in done.stderr

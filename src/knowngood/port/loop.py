@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from knowngood.causes import Cause
 from knowngood.errors import UsageError
 from knowngood.model import Cell
 from knowngood.port import guard
@@ -128,7 +129,11 @@ class Search:
         return None if in_vain else (longer, built[0])
 
     def _next_steps(self, attempt: Attempt, tried: Collection[str]) -> list[Step] | str:
-        if steps := steps_by_recipes(attempt, tried):
+        steps = steps_by_recipes(attempt, tried)
+        lacks_files = any(finding.blame == "source" for finding in attempt.findings(Cause.SOURCE_MISSING))
+        if lacks_files and not self._helper and all(step.cause != Cause.SOURCE_MISSING for step in steps):
+            return "the source is not whole, and no edit can bring the files that it lacks"
+        if steps:
             return steps
         if attempt.result.verdict in (Verdict.ERROR, Verdict.UNSUPPORTED):
             return f"its build ended as {attempt.result.verdict}, which proves nothing"

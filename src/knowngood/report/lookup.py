@@ -1,7 +1,7 @@
 """A look-up's answer, for a terminal."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from knowngood.machine.here import Here
 from knowngood.model import CellResult
@@ -45,10 +45,12 @@ def _listing(title: str, cells: Sequence[CellResult], query: Query) -> str:
     return titled(wrapped(title), lines)
 
 
-def _failing(cells: Sequence[CellResult], query: Query) -> list[str]:
+def _failing(cells: Sequence[CellResult], query: Query, patched: Collection[str]) -> list[str]:
+    """`patched` are the ids of cells that are good with a patch."""
     failed: dict[str, list[CellResult]] = {}
     for cell in (cell for cell in cells if cell.findings):
-        failed.setdefault(f"fails, because {cell.findings[0].message} ({cell.cause}):", []).append(cell)
+        fails = "without the patch it fails" if cell.id in patched and not cell.patches else "fails"
+        failed.setdefault(f"{fails}, because {cell.findings[0].message} ({cell.cause}):", []).append(cell)
     ruled_out = Counter(cell.rule_detail for cell in cells if not cell.findings)
     blocks = [_listing(title, group, query) for title, group in failed.items()]
     blocks += [wrapped(f"unsupported, because {why}: {plural(count, 'cell')}") for why, count in ruled_out.items()]
@@ -72,7 +74,7 @@ def render_answer(answer: Answer, query: Query) -> str:
     blocks = [
         _listing("verified (its kernels gave right results):", verified, query),
         _listing("loads (it builds and imports; its kernels were not run):", loads, query),
-        *_failing(answer.failing, query),
+        *_failing(answer.failing, query, {cell.id for cell in answer.matches if cell.patches}),
     ]
     if answer.stale:
         cells = plural(len(answer.stale), "cell")
