@@ -6,3 +6,7 @@ sample: boundaries
 build:
   env: {GROUPED_GEMM_CUTLASS: "1"}  # without it the project uses cuBLAS
 test: {compare: checks.py}
+profiles:
+  ported:
+    patches:
+      - port.json
