@@ -8,6 +8,7 @@ from knowngood.model import Source
 from knowngood.port.applying import config_with
 from knowngood.port.guard import refusal
 from knowngood.port.python_code import PythonCode
+from knowngood.port.steps import Port, Step
 from knowngood.sources.edit_list import with_spans
 from knowngood.sources.snapshot import Content, Snapshot
 
@@ -117,3 +118,9 @@ def test_a_config_that_was_pasted_from_a_page_reads_like_a_clean_one(tmp_path):
     (tmp_path / "clean.yaml").write_text(CONFIG)
     (tmp_path / "pasted.yaml").write_text("```yaml\n{}```\n".format(CONFIG.replace(" ", "\xa0")))
     assert load_project(tmp_path / "pasted.yaml").config == load_project(tmp_path / "clean.yaml").config
+
+
+def test_a_program_that_rewrites_every_line_ending_still_gives_a_minimal_diff(tmp_path):
+    base = Snapshot(tmp_path, (), ".", Source()).with_files({"k.cu": Content(b"a\r\nb\r\n")})
+    step = Step("compile-error", "why", whole_files={"k.cu": Content(b"a\nc\n")})
+    assert Port().with_steps([step], base, base).diff.endswith("@@\n a\r\n-b\r\n+c\r\n")

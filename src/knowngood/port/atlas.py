@@ -62,7 +62,7 @@ def _write_port(package: Package, reds: Sequence[CellResult], options: Options, 
 def _keep(port: Port, bases: Sequence[Snapshot], package: Package) -> None:
     profile: dict[str, object] = {"build": port.build} if port.build else {}
     if port.diff:
-        listed = list_edits(bases[0], port.patch(PORT).over(bases[0]), port.reasons)
+        listed = list_edits(bases[0], port.over(bases[0]), port.reasons)
         write_atomically(package.folder / PORT, json.dumps(listed.model_dump(mode="json")) + "\n")
         profile["patches"] = [PORT]
     else:

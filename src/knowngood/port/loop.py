@@ -116,8 +116,7 @@ class Search:
         longer = port.with_steps(steps, base, attempt.source)
         if (longer.diff, longer.build) == (port.diff, port.build):
             return "the edits change nothing"
-        edited = longer.patch("").over(base) if longer.diff else base
-        if refusal := guard.refusal(attempt.source, edited, attempt.config):
+        if refusal := guard.refusal(attempt.source, longer.over(base), attempt.config):
             return f"the next edit was refused, because {refusal}"
         for step in steps:
             self._progress.update(cell.id, f"trying {step.reason}")
@@ -146,7 +145,7 @@ class Search:
         """The builds, or why the port can't be kept."""
         if not must_hold:
             return []
-        self._progress.note(f"building the {len(must_hold)} green cell(s) again, to prove that the edits break none")
+        self._progress.note(f"building the green cells ({len(must_hold)}) again, to prove that the edits break none")
         proofs = self._build([attempt.planned.cell for attempt in must_hold], port)
         if isinstance(proofs, str):
             return proofs

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from knowngood.causes import Cause
 from knowngood.model import Finding
-from knowngood.sources.diffs import write_diff
+from knowngood.sources.diffs import apply_diff, parse_diff, write_diff
 from knowngood.sources.edit_list import with_spans
 from knowngood.sources.hunks import decoded, encoded, line_ending
 from knowngood.sources.patches import RISKY, Patch
@@ -94,9 +94,14 @@ class Port:
     def patch(self, name: str) -> Patch:
         return Patch.of(name, self.reasons, self.diff)
 
+    def over(self, base: Snapshot) -> Snapshot:
+        return apply_diff(parse_diff(self.diff), base) if self.diff else base
+
     def with_steps(self, steps: Sequence[Step], base: Snapshot, source: Snapshot) -> "Port":
         """`source` is `base` with this port, and is what the steps were proposed for."""
         source, build = with_edits(source, (edit for step in steps for edit in step.edits)), self.build
         for step in steps:
             source, build = source.with_files(step.whole_files), merged(build, step.build)
+        # Once through our own reader, which keeps a file's line endings, so that git makes just what a cell gets.
+        source = Port(write_diff(base, source)).over(base)
         return replace(self, diff=write_diff(base, source), build=build, steps=[*self.steps, *steps])
