@@ -2,10 +2,10 @@
 
 import pytest
 
+from knowngood.config.editing import config_with
 from knowngood.config.load import load_project
 from knowngood.config.schema import Config
 from knowngood.model import Source
-from knowngood.port.applying import config_with
 from knowngood.port.guard import refusal
 from knowngood.port.python_code import PythonCode
 from knowngood.port.steps import Port, Step

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from knowngood.config.editing import config_with
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document, write_atomically
 from knowngood.model import CellResult, Source
 from knowngood.plan.lock import Asking, Lock
-from knowngood.port.applying import config_with, rewrite
+from knowngood.port.applying import rewrite
 from knowngood.port.fixing import search_port
 from knowngood.port.steps import Port
 from knowngood.progress import Progress
@@ -40,7 +41,7 @@ def port_package(package: Package, options: Options, progress: Progress) -> None
         options = replace(options, deadline=None)  # a port that is half proved would be lost
         tried, fixed = fingerprints, _write_port(package, reds, options, progress)
         earlier = entry.but(cells=[], never_tested=[])
-    if fixed and earlier.project == entry.project:
+    if fixed and fingerprints == tried:
         # Emptied first, so that the profile takes the release and the versions that the plain cells have now.
         Lock(package.project.lock_path, PORTED, Asking.NEVER, progress).save(whole_matrix=True)
         on_a_gpu = [cell.id for cell in Store(package.store.folder / PORTED).read().cells if ran_on_a_gpu(cell)]

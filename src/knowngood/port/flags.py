@@ -2,53 +2,20 @@
 
 import ast
 import itertools
-import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from knowngood.port.attempt import Attempt
-from knowngood.port.native import blanked
+from knowngood.port.build_files import build_files, script_code
 from knowngood.port.python_code import PythonCode
 from knowngood.port.steps import Edit
 from knowngood.sources.edit_list import with_spans
-from knowngood.sources.survey.found import ASIDE
 
 Change = Callable[[re.Match[str]], str]  # gives a flag's new text, which is empty to drop it
-_SCRIPT = re.compile(r"(?i)(^|/)((gnu)?makefile[^/]*|cmakelists\.txt)$|\.(mk|cmake|sh)$")
-_COMMENT_OR_MESSAGE = re.compile(r"(?m)(?:^|(?<=\s))(#|@?echo\b|message\(|\$\((info|warning|error)\b).*")
 _OTHER_PLATFORM = re.compile(r"(?i)(?<![a-z])(hip|rocm|win32|windows|nt|darwin|mps|npu|mlu|musa)(?![a-z])")
 _TAKES_THE_NEXT = ("-gencode", "--generate-code", "-arch", "--gpu-architecture")
-
-
-def script_code(text: str) -> str:
-    """A Makefile, a CMake file or a shell script, with its comments and messages blanked."""
-    return _COMMENT_OR_MESSAGE.sub(lambda found: blanked(found[0]), text)
-
-
-def build_files(attempt: Attempt) -> tuple[list[str], list[str]]:
-    """Those that the build starts from, and those that it may also read."""
-    build, source = attempt.config.build, attempt.source
-    vendored = (*(f"{path}/" for path in attempt.planned.traits.cutlass_paths), "third_party/")
-    names = [name for name in source.names if not name.startswith((".", *vendored)) and not ASIDE.search(name)]
-    scripts, modules = list(filter(_SCRIPT.search, names)), [name for name in names if name.endswith(".py")]
-    if build.kind == "jit":
-        main, scripts = [name for name in modules if re.search(r"\bload(_inline)?\(", source.text(name))], []
-    elif build.kind == "wheel":
-        main = ["setup.py", *["CMakeLists.txt"] * ("cmake" in attempt.planned.traits.requires)]
-    else:
-        usual = r"(?i)cmakelists\.txt" if "cmake" in str(build.run) else r"(?i)(gnu)?makefile"
-        main = [name for name in [*scripts, *modules] if re.fullmatch(usual, name) or name in str(build.run)]
-    words = set(re.findall(r"[\w-]+", " ".join([build.run or "", *map(source.text, main)])))
-    others = [name for name in [*scripts, *modules] if name not in main and _is_named_in(words, name)]
-    return [attempt.in_project(name) for name in main], [attempt.in_project(name) for name in others]
-
-
-def _is_named_in(words: set[str], file: str) -> bool:
-    """By its own name, or by its folder's."""
-    folder, name = os.path.split(file)
-    return bool({os.path.splitext(name)[0], os.path.basename(folder)} & words)
 
 
 def rewritings(attempt: Attempt, pattern: str, change: Change) -> Iterator[tuple[list[Edit], dict[str, Any]]]:
@@ -83,11 +50,8 @@ def _in_files(attempt: Attempt, files: Sequence[str], pattern: str, change: Chan
 
 
 def _in_python(code: PythonCode, pattern: str, change: Change) -> list[Edit]:
-    edits, dropped, texts = (
-        list[Edit](),
-        list[ast.AST](),
-        [node for node in code.texts() if not _is_for_another_platform(node, code)],
-    )
+    texts = [node for node in code.texts() if not _is_for_another_platform(node, code)]
+    edits, dropped = list[Edit](), list[ast.AST]()
     for before, node in zip([None, *texts], texts, strict=False):
         whole = re.fullmatch(pattern, str(node.value).strip())
         if whole and not change(whole):
@@ -132,7 +96,3 @@ def _in_config(attempt: Attempt, pattern: str, change: Change) -> dict[str, Any]
     if env := {name: changed(text).strip() for name, text in build.env.items() if changed(text) != text}:
         keys["env"] = env
     return keys
-
-
-def is_make(file: str) -> bool:
-    return "makefile" in os.path.basename(file).lower()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from knowngood.config.schema import Config
 from knowngood.data.symbol_index import qualified_name
 from knowngood.port.attempt import Attempt
-from knowngood.port.flags import script_code
+from knowngood.port.build_files import script_code
 from knowngood.port.native import Native
 from knowngood.sources.diffs import changed_files
 from knowngood.sources.hunks import decoded

@@ -8,8 +8,11 @@ from typing import Any
 
 from knowngood.causes import Cause
 from knowngood.data import facts
+from knowngood.model import ONLY_FOR
 from knowngood.port.attempt import Attempt
-from knowngood.port.flags import Change, build_files, rewritings, script_code
+from knowngood.port.build_files import build_files, script_code
+from knowngood.port.flags import Change, rewritings
+from knowngood.port.python_code import PythonCode
 from knowngood.port.steps import Edit, Step, caused_by
 from knowngood.versions import Arch, CudaVersion
 
@@ -18,18 +21,17 @@ _FLAG = (
     r"""code=(?:\[[\w,]+\]|\\?"[\w,]+\\?"|\w+)"""
     r"|(?:(?:-arch|--gpu-architecture)[= ]|^)(?:sm|compute)_(\d+)([af]?)\b)"
 )
-_ANY_MENTION = r"(?<![\w-])(?:sm|compute)_(\d+)\b"
-_LIST = (
-    r"""(?<=ARCH)(\w*["'\]]*[ \t]*[?:,]?=?[ \t]*["']?)(\d[\d.; ]*(?:(?:\+PTX|-real|-virtual|[af])[\d.; ]*)*)(?<![ ;])"""
-)
+_ANY_MENTION = r"(?<![\w-])(?:sm|compute)_(\d+)[af]?\b"
+_NUMBERS = r"\d[\d.; ]*(?:(?:\+PTX|-real|-virtual|[af])[\d.; ]*)*(?<![ ;])"
+# As the value of a variable such as CUDA_ARCH, CMAKE_CUDA_ARCHITECTURES or the SMS of NVIDIA's samples.
+_LIST = rf"""((?:ARCH\w*|\bSMS)[ \t]*[?:]?=?[ \t]*["']?)({_NUMBERS})"""
 Guess = tuple[str, list[Edit], dict[str, Any]]
 
 
 def propose(attempt: Attempt) -> Iterator[Step]:
-    refused = re.findall(
-        r"(?:sm|compute)_(\d+)|arch \((\d+\.\d)", " ".join(f.evidence for f in attempt.findings(Cause.UNSUPPORTED_ARCH))
-    )
-    is_for_others = any("holds kernels only" in finding.evidence for finding in attempt.findings(Cause.NO_DEVICE_CODE))
+    said = " ".join(finding.evidence for finding in attempt.findings(Cause.UNSUPPORTED_ARCH))
+    refused = re.findall(r"(?:sm|compute)_(\d+)|arch \((\d+\.\d)", said)
+    is_for_others = any(ONLY_FOR in finding.evidence for finding in attempt.findings(Cause.NO_DEVICE_CODE))
     if refused or is_for_others:
         cause = Cause.UNSUPPORTED_ARCH if refused else Cause.NO_DEVICE_CODE
         archs = _Archs(attempt, {Arch.parse(number or dotted).number for number, dotted in refused})
@@ -51,7 +53,7 @@ class _Archs:
         lacks = f"CUDA {self._cuda} lacks some hard-coded architectures"
         if not self._refused:
             lacks = f"no hard-coded architecture suits sm_{self._own.code}"
-        changes: list[tuple[str, Change, str]] = [(_LIST, self._list_without_gone, f"{lacks}; take those off the list")]
+        changes: list[tuple[str, Change, str]] = [(_LIST, self._in_a_variable, f"{lacks}; take those off the list")]
         if self._names_a_supported_one():
             changes.insert(0, (_FLAG, self._without_gone, f"{lacks}; drop those"))
         # The oldest first: with its PTX, every GPU of this toolkit can run it.
@@ -63,7 +65,8 @@ class _Archs:
             changes.insert(0, (_FLAG, lambda _: "", f"{lacks}; drop them all, so that TORCH_CUDA_ARCH_LIST decides"))
         for pattern, change, why in changes:
             yield from ((why, edits, build) for edits, build in rewritings(self._attempt, pattern, change))
-        if edits := self._in_python_lists():
+        scripts = (self._attempt.python(file) for file in build_files(self._attempt)[0] if file.endswith(".py"))
+        if edits := [edit for code in scripts for edit in [*self._in_python_lists(code), *self._in_python_texts(code)]]:
             yield f"{lacks}; take those off the list", edits, {}
 
     def _names_a_variant(self) -> bool:
@@ -84,23 +87,30 @@ class _Archs:
         is_gone = self._is_gone(int(next(filter(None, flag.groups()))))
         return re.sub(r"(?<=_)\d+[af]?", code, flag[0]) if is_gone else flag[0]
 
-    def _list_without_gone(self, found: re.Match[str]) -> str:
-        items = re.findall(r"[^; ]+", found[2])
+    def _in_a_variable(self, found: re.Match[str]) -> str:
+        return found[1] + self._list_without_gone(found[2])
+
+    def _list_without_gone(self, listed: str) -> str:
+        items = re.findall(r"[^; ]+", listed)
         kept = [item for item in items if not self._is_gone(int(re.sub(r"\D", "", item) or 0))]
         if kept == items or not all(re.match(r"\d\d|\d\.\d", item) for item in items):
-            return found[0]
-        own = self._own.capability if "." in found[2] else self._own.code
-        return found[1] + (";" if ";" in found[2] else " ").join(kept or [own])
+            return listed
+        own = self._own.capability if "." in listed else self._own.code
+        return (";" if ";" in listed else " ").join(kept or [own])
 
-    def _in_python_lists(self) -> list[Edit]:
+    def _in_python_texts(self, code: PythonCode) -> Iterator[Edit]:
+        """As where a script sets TORCH_CUDA_ARCH_LIST itself."""
+        for node in (node for node in code.texts() if re.fullmatch(_NUMBERS, str(node.value))):
+            old, new, holder = str(node.value), self._list_without_gone(str(node.value)), code.parent(node)
+            if new != old and isinstance(holder, ast.Assign | ast.Call) and "ARCH" in code.spelling(holder).upper():
+                yield code.replace(node, code.spelling(node).replace(old, new))
+
+    def _in_python_lists(self, code: PythonCode) -> Iterator[Edit]:
         """Numbers from which a script makes its flags."""
         every = {Arch.parse(name).number for release in facts.cuda_releases().values() for name in release.archs}
-        edits = []
-        for code in (self._attempt.python(file) for file in build_files(self._attempt)[0] if file.endswith(".py")):
-            for node in (node for node in code.nodes if isinstance(node, ast.List | ast.Tuple)):
-                spelled = [re.fullmatch(r"""["']?(\d+)\.?(\d)["']?""", code.spelling(item)) for item in node.elts]
-                numbers = [int(found[1] + found[2]) if found else 0 for found in spelled]
-                if self._refused & set(numbers) and set(numbers) <= every | self._refused:
-                    gone = [item for item, number in zip(node.elts, numbers, strict=True) if self._is_gone(number)]
-                    edits += code.remove(gone) or []
-        return edits
+        for node in (node for node in code.nodes if isinstance(node, ast.List | ast.Tuple)):
+            spelled = [re.fullmatch(r"""["']?(\d+)\.?(\d)["']?""", code.spelling(item)) for item in node.elts]
+            numbers = [int(found[1] + found[2]) if found else 0 for found in spelled]
+            if self._refused & set(numbers) and set(numbers) <= every | self._refused:
+                gone = [item for item, number in zip(node.elts, numbers, strict=True) if self._is_gone(number)]
+                yield from code.remove(gone) or []

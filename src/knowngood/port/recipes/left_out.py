@@ -9,7 +9,7 @@ from typing import Any
 from knowngood.binary.demangle import parse_name
 from knowngood.causes import Cause
 from knowngood.port.attempt import Attempt
-from knowngood.port.flags import build_files, script_code
+from knowngood.port.build_files import build_files, script_code
 from knowngood.port.steps import Edit, Step, same_as
 
 _STAND_IN = re.compile(r"(?i)cpu|stub|dummy|fake|mock|fallback|old|test|hip|rocm|metal")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from knowngood.binary.demangle import parse_name
 from knowngood.port.attempt import Attempt
-from knowngood.port.flags import build_files, is_make
+from knowngood.port.build_files import build_files, is_make
 from knowngood.port.steps import Edit, Step, same_as
 from knowngood.versions import CudaVersion
 
