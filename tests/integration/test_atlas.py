@@ -78,7 +78,7 @@ def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, t
     assert not [path for path in project.folder.glob("*.*") if "secret_line_of_theirs" in path.read_text()]
     found = json.loads(command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas", "--json").stdout)
     assert [[cell["patches"] for cell in found[kind]] for kind in ("matches", "failing")] == [[["port.json"]], [[]]]
-    assert "with our patch" in (tmp_path / "atlas/site/index.html").read_text()
+    assert "knowngood patch demo==1.1</code> gives our patch" in (tmp_path / "atlas/site/index.html").read_text()
 
     way = shlex.split(found["matches"][0]["patch_sources"][0])[1:]
     assert "\n+#include <cfloat>\n" in command(*way).stdout

@@ -72,6 +72,12 @@ def _failures(cells: Sequence[CellResult]) -> dict[str, list[str]]:
     return failures
 
 
+def _patches(cells: Sequence[CellResult]) -> dict[str, str]:
+    """The way to our patch, for each failure that it mends."""
+    ways = {cell.id: cell.patch_sources[0] for cell in cells if cell.patch_sources}
+    return {cell.findings[0].message: ways[cell.id] for cell in cells if cell.findings and cell.id in ways}
+
+
 def _row(entry: Entry, torches: Sequence[str]) -> dict[str, object]:
     """Of one release: the last that was tested."""
     tested = max(entry.cells, key=lambda cell: cell.tested_at or "", default=None)
@@ -82,7 +88,7 @@ def _row(entry: Entry, torches: Sequence[str]) -> dict[str, object]:
         "release": release,
         "squares": [_square([cell for cell in cells if _torch_of(cell) == torch]) for torch in torches],
         "failures": _failures(cells),
-        "patch": next((way for cell in cells for way in cell.patch_sources), None),
+        "patches": _patches(cells),
         "limits": limits_of(entry),
     }
 
