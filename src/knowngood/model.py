@@ -43,6 +43,13 @@ class Frozen(BaseModel):
         return self.model_copy(update=changes)
 
 
+def complete_models(base: type[BaseModel] = Frozen) -> None:
+    """Before threads start. While one thread builds a model on its first use, another would get its parent's fields."""
+    for model in base.__subclasses__():
+        model.model_rebuild()
+        complete_models(model)
+
+
 class Finding(Frozen):
     """One explained problem."""
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from knowngood import process
 from knowngood.errors import UnavailableError
-from knowngood.model import CellResult
+from knowngood.model import CellResult, complete_models
 from knowngood.results.store import Store
 from knowngood.run import order
 from knowngood.run.cluster import Cluster
@@ -77,6 +77,8 @@ def in_parallel(
     beside: Callable[[], None] = lambda: None,
 ) -> None:
     """This thread calls `finish` as each task ends, and `meanwhile` in between. Any exception ends them all."""
+    if tasks:
+        complete_models()
     ended: queue.SimpleQueue[Future[Value]] = queue.SimpleQueue()
     try:
         with ThreadPoolExecutor(width) as threads, ThreadPoolExecutor(1) as spare, _ending_on_error(session, threads):
