@@ -68,8 +68,9 @@ def compile_error(line: str, fix: str = "") -> Finding:
 
 
 def last_error_line(lines: list[str]) -> str:
-    telling = [line for line in statements(lines) if rules.EXCEPTION.match(line) and not rules.VAGUE.search(line)]
-    return shorten((telling or statements(lines) or lines or ["there was no output"])[-1])
+    said = statements(lines)
+    telling = [line for line in said if rules.EXCEPTION.match(line) and not rules.VAGUE.search(line)]
+    return shorten((telling or said or lines or ["there was no output"])[-1])
 
 
 def explain_text(lines: list[str], torch: TorchVersion | None) -> list[Finding]:

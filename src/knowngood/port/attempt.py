@@ -16,7 +16,7 @@ from knowngood.model import CellResult, Finding
 from knowngood.plan.planner import PlannedCell
 from knowngood.port.native import Native
 from knowngood.port.python_code import PythonCode
-from knowngood.sources.hunks import decoded
+from knowngood.sources.diffs import exact_text
 from knowngood.sources.snapshot import NATIVE_SOURCE, Snapshot
 
 _PLACE = re.compile(r"(?P<file>[^:(]+)(?:\((?P<nvcc>\d+)\)|:(?P<gcc>\d+)(?::\d+)?): (?P<kind>[a-z ]+)")
@@ -62,8 +62,7 @@ class Attempt:
         return [finding for finding in self.result.findings if finding.cause in causes]
 
     def text(self, file: str) -> str:
-        content = self.source.content(file)
-        return decoded(content.data) if content else ""
+        return exact_text(self.source, file)
 
     def in_project(self, name: str) -> str:
         """From the build's folder to the source's root."""

@@ -9,8 +9,7 @@ from knowngood.data.symbol_index import qualified_name
 from knowngood.port.attempt import Attempt
 from knowngood.port.build_files import script_code
 from knowngood.port.native import Native
-from knowngood.sources.diffs import changed_files
-from knowngood.sources.hunks import decoded
+from knowngood.sources.diffs import changed_files, exact_text
 from knowngood.sources.snapshot import NATIVE_SOURCE, Snapshot
 
 _CHECK = r"(?:\w*(?:CHECK|ASSERT|EXPECT|[aA]ssert|[cC]heck|[eE]rr[cC]hk)\w*|AT_ERROR|abort)"
@@ -45,7 +44,7 @@ def refusal(before: Snapshot, after: Snapshot, config: Config) -> str | None:
         return f"it changes {tests[0]}, which tests the project"
     if added := [file for file in files if file.endswith("conftest.py")]:
         return f"it adds {added[0]}, which can switch tests off"
-    old, new = ({file: _text(snapshot, file) for file in files} for snapshot in (before, after))
+    old, new = ({file: exact_text(snapshot, file) for file in files} for snapshot in (before, after))
     had, has = (sum((_marks(*item) for item in texts.items()), Marks()) for texts in (old, new))
     if lost := had - has:
         (what, _), _ = min(lost)
@@ -77,11 +76,6 @@ def _judges_the_port(file: str, config: Config) -> bool:
     named = re.findall(r"[\w./-]+\.\w+", f"{test.compare or ''} {test.pytest or ''} {test.run or ''}")
     is_a_test = _TEST_FILE.search(file) or any(f"/{file}".endswith(f"/{name.removeprefix('./')}") for name in named)
     return bool(is_a_test) and not NATIVE_SOURCE.search(file)
-
-
-def _text(snapshot: Snapshot, file: str) -> str:
-    content = snapshot.content(file)
-    return decoded(content.data) if content else ""
 
 
 def _code(file: str, text: str) -> str:

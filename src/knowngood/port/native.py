@@ -17,7 +17,7 @@ _INERT = re.compile(
 )
 _DIRECTIVE = re.compile(r"(?m)^\ufeff?[ \t]*#[ \t]*(?P<word>\w+)(?P<rest>(?:\\\r?\n|[^\n])*)\n?")
 _AFTER_PARAMETERS = re.compile(r"\s*(?:(?:const|noexcept|override)\s*|->[\w\s:<>*&,]+)*([{;])")
-_CLOSING = {"(": ")", "{": "}", "<": ">"}
+_CLOSING = {"(": ")", "{": "}"}
 
 Branch = tuple[int, ...]  # where each enclosing #if, #elif or #else stands
 

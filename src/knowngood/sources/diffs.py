@@ -126,6 +126,12 @@ def has_a_part_of(diff: PatchSet, snapshot: Snapshot) -> bool:
     return any(is_applied(hunk, decoded(content.data)) for file, content in contents if content for hunk in file)
 
 
+def exact_text(snapshot: Snapshot, path: str) -> str:
+    """With its own line endings and bytes, so that it can be edited. Empty where there is no such file."""
+    content = snapshot.content(path)
+    return decoded(content.data) if content else ""
+
+
 def changed_files(before: Snapshot, after: Snapshot) -> list[str]:
     """Both lie over the same files."""
 
