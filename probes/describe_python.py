@@ -25,9 +25,12 @@ def describe() -> Interpreter:
         if named := re.fullmatch(r"([^-]+)-([^-]+)(-py[\d.]+)?\.(dist|egg)-info", entry):
             packages.setdefault(named[1], named[2])
     version = "{}.{}".format(*sys.version_info)
-    return Interpreter(sys.executable, version, site, packages, fields.get("__version__"), fields.get("cuda"), folder)
+    found = Interpreter(sys.executable, version, site, packages, fields.get("__version__"), fields.get("cuda"), folder)
+    is_managed = sys.prefix == sys.base_prefix and os.path.isfile(os.path.join(standard, "EXTERNALLY-MANAGED"))
+    return found._replace(release="{}.{}.{}".format(*sys.version_info), home=sys.base_prefix, is_managed=is_managed)
 
 
 if __name__ == "__main__":
     del sys.path[0]  # this script's folder
+    sys.path[:] = sys.argv[1:] or sys.path
     print(json.dumps(encode(describe())))

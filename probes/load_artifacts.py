@@ -104,7 +104,7 @@ def _load(target: Loadable, job: LoadJob, first_import: str | None, load: Load) 
     path = os.path.join(job.site, target.path)
     if target.kind == "module":
         load = _load_module(path, target.module, load)
-    elif job.has_torch:
+    elif job.has_torch and target.kind == "library":
         sys.modules["torch"].ops.load_library(path)
     else:
         ctypes.CDLL(path)

@@ -27,6 +27,9 @@ class Interpreter(NamedTuple):
     torch: Optional[str]
     torch_cuda: Optional[str]
     torch_folder: Optional[str]
+    release: str = ""  # the version with its patch number
+    home: str = ""  # of the Python itself, outside any virtual environment
+    is_managed: bool = False  # by the distribution, so that installers refuse to change it
 
 
 # The build
@@ -136,7 +139,7 @@ class CompilationRecord(NamedTuple):
 
 class Loadable(NamedTuple):
     path: str
-    kind: str  # module, library, executable or package
+    kind: str  # module, library, executable, package, or `linked` for a file that is only to be opened
     module: str = ""
 
 

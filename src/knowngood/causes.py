@@ -125,6 +125,21 @@ class Cause(StrEnum):
         "install the package's release for this torch; `knowngood check` on its folder shows why the library does "
         "not load",
     )
+    EXTENSION_NOT_BUILT = (
+        "extension-not-built", _IMPORT, "combination",
+        "The package is there, and its compiled part is not",
+        "install it again where torch and nvcc are found, and run from outside its source folder",
+    )
+    PACKAGE_VERSION_SKEW = (
+        "package-version-skew", _IMPORT, "combination",
+        "Two Python packages do not fit, or a package's own version check refuses",
+        "install the versions that the package asks for; `pip check` lists those that are unmet",
+    )
+    NO_MATCHING_WHEEL = (
+        "no-matching-wheel", _BUILD, "combination",
+        "No wheel is for this Python, platform or torch",
+        "use a Python and a torch that it has a wheel for, or build it from source",
+    )
 
     # The build
     HOST_COMPILER_TOO_NEW = (
@@ -136,6 +151,16 @@ class Cause(StrEnum):
         "host-compiler-too-old", _BUILD, "combination",
         "The code needs a newer compiler",
         "install a newer gcc, and set CC and CXX to it",
+    )
+    COMPILER_NOT_FOUND = (
+        "compiler-not-found", _BUILD, "machine",
+        "The build found no C or C++ compiler, or no ninja",
+        "sudo apt-get install build-essential, or: conda install -c conda-forge cxx-compiler",
+    )
+    BAD_COMPILER_FLAG = (
+        "bad-compiler-flag", _BUILD, "source",
+        "A compiler does not take one of the build's flags",
+        "remove the flag, or give it only to the compiler that knows it",
     )
     NVCC_HOST_BUG = (
         "nvcc-host-bug", _BUILD, "combination",

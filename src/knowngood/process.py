@@ -13,6 +13,7 @@ from typing import Any
 
 from knowngood.errors import StoppedError
 
+Finished = subprocess.CompletedProcess[str]
 POLL_SECONDS = 0.1
 _children: set[subprocess.Popen[bytes]] = set()
 stopping = threading.Event()
@@ -70,7 +71,7 @@ def run_tool(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     on_line: Callable[[str], None] = lambda _: None,
-) -> subprocess.CompletedProcess[str]:
+) -> Finished:
     """Run a client to its end, passing on each line of its standard error as it comes."""
     lines = []
     with tempfile.TemporaryFile() as output:

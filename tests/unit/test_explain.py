@@ -10,7 +10,7 @@ from support.project import knowngood
 
 from knowngood.binary.demangle import demangle
 from knowngood.causes import CAUSES
-from knowngood.diagnose.logs import explain_text
+from knowngood.diagnose.pasted import explain_text
 from knowngood.diagnose.text import read_lines
 from knowngood.versions import TorchVersion
 
@@ -23,7 +23,7 @@ ENDS_IN_UNDERSCORE = "_ZN2at4_ops6matmul4callERKNS_6TensorES4_"
 def explain(text, torch=None):
     return explain_text(
         read_lines(io.BytesIO(text if isinstance(text, bytes) else text.encode())), torch and TorchVersion.parse(torch)
-    )
+    ).findings
 
 
 def undefined(symbol):
@@ -226,7 +226,7 @@ def test_a_huge_log_is_read_in_bounded_memory(megabytes, filler):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40 << 20
-    assert explain_text(lines, None)[0].symbol == LAYER_NORM
+    assert explain_text(lines, None).findings[0].symbol == LAYER_NORM
 
 
 FRAGMENTS = [

@@ -6,7 +6,7 @@ from support.results import cell
 from knowngood.binary.elf import Need
 from knowngood.config.values import normalize, normalize_pattern, value_matches
 from knowngood.diagnose.assumed_torch import AssumedTorch
-from knowngood.diagnose.logs import explain_text
+from knowngood.diagnose.pasted import explain_text
 from knowngood.results.lookup import look_up
 from knowngood.results.routes import how_to_change
 from knowngood.versions import TorchVersion, natural_key
@@ -76,5 +76,7 @@ def test_a_symbol_is_missed_only_where_both_neighbouring_releases_lack_it(torch,
 
 @pytest.mark.parametrize(("torch", "said"), [("nightly", "2.10 changed this function"), (VENDORS, "is not indexed")])
 def test_explain_places_them_among_the_releases(torch, said):
-    (finding,) = explain_text([f"ImportError: a.so: undefined symbol: {CHECK_WITH_INT}"], TorchVersion.parse(torch))
+    (finding,) = explain_text(
+        [f"ImportError: a.so: undefined symbol: {CHECK_WITH_INT}"], TorchVersion.parse(torch)
+    ).findings
     assert (finding.cause, said in finding.message) == ("torch-version-skew", True)

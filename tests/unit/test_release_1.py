@@ -44,7 +44,8 @@ def test_every_command_keeps_its_flags(command):
     importlib.import_module(f"knowngood.cli.{command}").configure(parser)
     today = {name: action for action in parser._actions for name in action.option_strings or [action.dest]}
     for name, was in INTERFACE["options"][command].items():
-        assert str(today[name].nargs) == was["values"], name
+        became_optional = (was["values"], today[name].nargs) == ("None", "?") and not name.startswith("-")
+        assert became_optional or str(today[name].nargs) == was["values"], name
         assert set(today[name].choices or []) >= set(was["choices"]), name
 
 

@@ -96,6 +96,10 @@ class Process:
         """Where a library with no search paths of its own would find this one."""
         return next(filter(self.view.file, self._candidates(soname, self._program)), None)
 
+    def is_on_run_path(self, soname: str, needer: Loaded) -> bool:
+        folders = self._expanded(needer.elf.runpath or needer.elf.rpath, needer)
+        return any(self.view.file(f"{folder}/{soname}") for folder in folders)
+
     def start(self, program: str, check: bool = True) -> Resolution:
         self._program = self._map(self.view.real_path(program), None)
         if not self._program:

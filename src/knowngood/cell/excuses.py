@@ -11,7 +11,7 @@ from knowngood.cell.installed import Installed
 from knowngood.messages import Failure, Load
 from knowngood.model import NOT_TRIED
 
-_NO_GPU = re.compile(
+NO_GPU = re.compile(
     r"no NVIDIA driver|No CUDA GPUs|0 active drivers|driver version is insufficient|stub library|no CUDA-capable device"
 )
 # No package on an index brings these back for a user. The Python that runs us may have lost them too.
@@ -30,7 +30,7 @@ def failure_of(load: Load, installed: Installed) -> Failure | None:
 
 def excuse(load: Load, installed: Installed) -> str | None:
     """Why a package could not be imported here, or a program started, where that is no fault of the project's."""
-    if load.kind == "executable" and load.error and _NO_GPU.search(load.error.text):
+    if load.kind == "executable" and load.error and NO_GPU.search(load.error.text):
         return f"{load.path} needs a GPU to start, so only its symbols were checked"
     error = load.package_error
     if not error:
@@ -40,7 +40,7 @@ def excuse(load: Load, installed: Installed) -> str | None:
             return None
         needed = f"{error.missing_module}, which the package does not declare or the index has no wheel of"
         return f"`import {load.package}` needs {needed}, {NOT_TRIED}; `build.requires` can add it"
-    if _NO_GPU.search(error.text):
+    if NO_GPU.search(error.text):
         return f"`import {load.package}` needs a GPU, {NOT_TRIED}"
     return None
 

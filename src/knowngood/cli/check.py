@@ -3,39 +3,73 @@ from pathlib import Path
 
 from knowngood.cli import console
 from knowngood.cli import options as shared
-from knowngood.errors import EXIT_FAILED
-from knowngood.machine.binaries import check_path
+from knowngood.errors import EXIT_FAILED, UsageError
 from knowngood.platforms import require_supported_platform
-from knowngood.report.check import render_check
 
-EXAMPLES = ["knowngood check build/my_ext.so", "knowngood check my_ext-1.0-cp312-cp312-linux_x86_64.whl --torch 2.7"]
+EXAMPLES = [
+    "knowngood check --env",
+    "knowngood check --env .venv --prove",
+    "knowngood check my_ext-1.0-cp312-cp312-linux_x86_64.whl --torch 2.7",
+]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="PATH", help="a library, executable, wheel or folder")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("path", nargs="?", type=Path, metavar="PATH", help="a library, executable, wheel or folder")
+    shared.add_env(what, "a whole environment, by its interpreter or its folder")
     against = parser.add_mutually_exclusive_group()
     against.add_argument(
-        "--torch", type=shared.torch_version, metavar="V", help="check against this release, installed or not"
+        "--torch", type=shared.torch_version, metavar="V", help="check PATH against this release, installed or not"
     )
     against.add_argument(
-        "--python", metavar="EXE", help="check against this Python; default: the first on PATH with torch"
+        "--python", metavar="EXE", help="check PATH against this Python; default: the first on PATH with torch"
     )
-    shared.add_json(parser)
+    parser.add_argument("--prove", action="store_true", help="with --env: try the plan in a copy, and import there")
+    for add in (shared.add_places, shared.add_engine, shared.add_json):
+        add(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
     require_supported_platform()
+    if options.path:
+        if options.prove or options.engine or options.find_links or options.extra_index_url:
+            raise UsageError("--prove, --engine, --find-links and --extra-index-url go with --env, not with PATH")
+        return _check_path(options)
+    if options.torch or options.python:
+        raise UsageError("--env checks an environment with its own Python and torch", "name it: --env PYTHON")
+    return _check_environment(options)
+
+
+def _check_path(options: argparse.Namespace) -> int:
+    from knowngood.machine.binaries import check_path
+    from knowngood.report.check import render_check
+
     found = check_path(options.path, options.torch, options.python)
-    checked = found.checked
     if options.json:
-        console.show_json(
-            findings=checked.findings,
-            links_with=found.links_with,
-            archs=found.archs,
-            against=checked.against,
-            notes=checked.notes,
-            files=found.files,
-        )
+        fields = ("findings", "links_with", "archs", "against", "notes", "files")
+        console.show_json(**{name: getattr(found, name) for name in fields})
     else:
         console.show(render_check(found))
-    return EXIT_FAILED if checked.findings else 0
+    return EXIT_FAILED if found.findings else 0
+
+
+def _check_environment(options: argparse.Namespace) -> int:
+    from knowngood.fetch.places import Places
+    from knowngood.machine.checkup import check_environment
+    from knowngood.machine.environment import Environment
+    from knowngood.report.environment import checkup_fields, render_checkup, render_proof
+
+    places, progress = Places(tuple(options.extra_index_url), tuple(options.find_links)), console.PlainProgress()
+    checkup = check_environment(Environment.named(options.env), places, progress)
+    if not options.json:
+        console.show(render_checkup(checkup))
+    proof = None
+    if options.prove:
+        from knowngood.machine.proving import prove
+
+        proof = prove(checkup.environment, checkup.mending.change, options.engine == "host", progress)
+    if options.json:
+        console.show_json(**checkup_fields(checkup, proof))
+    elif proof:
+        console.show(f"\n{render_proof(proof)}")
+    return EXIT_FAILED if checkup.has_failures or (proof and proof.failed) else 0

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from knowngood.cli import console
 from knowngood.cli import options as shared
-from knowngood.diagnose.logs import explain_text
+from knowngood.diagnose.pasted import explain_text
 from knowngood.diagnose.text import read_lines
 from knowngood.errors import UsageError
 from knowngood.model import CellResult
@@ -39,7 +39,7 @@ def _read(name: str) -> list[str]:
 
 
 def execute(options: argparse.Namespace) -> int:
-    findings = explain_text(_read(options.file), options.torch)
+    findings = explain_text(_read(options.file), options.torch).findings
     good: list[CellResult] = []
     route = ""
     if options.origin:

@@ -5,7 +5,7 @@ from pathlib import Path
 from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.config.values import LATEST, normalize_pattern
-from knowngood.errors import EXIT_FAILED, UsageError
+from knowngood.errors import EXIT_FAILED, UnavailableError, UsageError
 from knowngood.machine.here import describe_machine
 from knowngood.model import CellResult
 from knowngood.report.lookup import render_answer, render_machine
@@ -19,6 +19,7 @@ from knowngood.versions import TorchVersion, natural_key, numbers
 
 EXAMPLES = [
     "knowngood lookup torchsort --here",
+    "knowngood lookup xformers --torch 2.7.1",
     "knowngood lookup --torch 2.7 --cuda 12.6 --gpu H100",
     "knowngood lookup --here --from https://example.org/compatibility/",
 ]
@@ -26,7 +27,7 @@ _AXES = ("torch", "cuda", "cutlass", "compiler", "python")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    text = "a published package, answered from the atlas; default: your own project"
+    text = "a published package, answered from the atlas or from its wheels; default: your own project"
     parser.add_argument("package", nargs="?", metavar="PACKAGE[==VERSION]", help=text)
     for axis in _AXES:
         parser.add_argument(f"--{axis}", metavar="V", help="a version, a part of one, or a range")
@@ -36,7 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from", dest="origin", metavar="PLACE", help="a results file, a folder or a URL; default: reports/"
     )
-    for add in (shared.add_project, shared.add_require, shared.add_json):
+    parser.add_argument("--wheels", action="store_true", help="read its published wheels, although the atlas has it")
+    for add in (shared.add_places, shared.add_project, shared.add_require, shared.add_json):
         add(parser)
 
 
@@ -82,6 +84,8 @@ def _completed(query: dict[str, str], here: dict[str, str] | None, axes: set[str
 def execute(options: argparse.Namespace) -> int:
     if options.package is not None:
         return _answer_for_package(options)
+    if options.wheels or options.find_links or options.extra_index_url:
+        raise UsageError("--wheels, --find-links and --extra-index-url need a package", "knowngood lookup PACKAGE ...")
     options.out = None
     place = options.origin or str(shared.results_folder(options))
     cells = known_cells(place, options.config, not options.origin, console.PlainProgress())
@@ -102,6 +106,9 @@ def _answer_for_package(options: argparse.Namespace) -> int:
     wanted = atlas.find_package(options.package, folder)
     entry = wanted.entry
     cells = atlas.cells_of(entry, wanted.requirement) if entry else []
+    prefers_wheels = options.wheels or options.find_links or options.extra_index_url
+    if not options.require and (prefers_wheels or not (cells or options.origin)):
+        return _answer_from_wheels(options, wanted)
     if options.origin:
         named = f" --from {shlex.quote(options.origin)}"
         cells = [cell.but(patch_sources=[way + named for way in cell.patch_sources]) for cell in cells]
@@ -117,3 +124,28 @@ def _answer_for_package(options: argparse.Namespace) -> int:
     elif not options.json:
         console.show(render_package(entry, answer, query, here))
     return 0 if answer.matches else EXIT_FAILED
+
+
+def _answer_from_wheels(options: argparse.Namespace, wanted: atlas.Wanted) -> int:
+    from knowngood.data.symbol_index import load_index
+    from knowngood.fetch.places import Places
+    from knowngood.machine.wheel_lookup import WheelAnswers, look_up_wheels
+    from knowngood.report.wheels import render_wheel_answers
+
+    newest = CellResult(id="", axes={"torch": load_index("torch").releases[-1]})
+    asked, here = _asked(options, [newest]), _from_this_machine(options)
+    query = _completed(asked, here, {"torch", "python"})
+    places = Places(tuple(options.extra_index_url), tuple(options.find_links))
+    try:
+        answers = look_up_wheels(wanted.requirement, query, places, console.PlainProgress())
+    except UnavailableError as error:
+        answers = WheelAnswers(notes=[f"its wheels could not be read: {error.message}"])
+    if options.json:
+        install = answers.matches[0].install if answers.matches else []
+        console.show_json(query=query, here=here, install=install, **vars(look_up([], query)) | vars(answers))
+    else:
+        console.show(render_wheel_answers(answers))
+    if not (answers.matches or options.wheels):
+        absence = render_absence(options.package, wanted.entry, list(atlas.entry_paths(ATLAS)))
+        console.show(f"\n{absence}", to_stderr=options.json)
+    return 0 if answers.matches else EXIT_FAILED

@@ -26,7 +26,7 @@ COMMANDS = {
     "patch": "give the atlas's port of a published package, as a diff or as a folder",
     "atlas": "refresh the results of published packages, and render their site",
     "bisect": "find the first bad value on one axis",
-    "check": "explain a library, executable, wheel or folder without loading it",
+    "check": "say what will not load in an environment, wheel or library, and how to mend it",
     "explain": "explain a pasted error or a build log",
     "shell": "open a cell's build environment",
     "export": "write a Dockerfile context that reproduces a cell",

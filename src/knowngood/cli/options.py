@@ -55,9 +55,7 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
 
 
 def add_require(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--require", choices=("loads", "verified"), default="loads", help="the least verdict that is good"
-    )
+    parser.add_argument("--require", choices=("loads", "verified"), help="the least verdict that is good")
 
 
 def positive(text: str) -> int:
@@ -93,3 +91,14 @@ def results_folder(options: argparse.Namespace) -> Path:
     """Where `run` with these options writes. The config is not read, so stored results need none."""
     folder: Path = options.out or options.config.parent / "reports" / (options.profile or "")
     return folder.resolve()
+
+
+def add_places(parser: argparse.ArgumentParser) -> None:
+    text = "also take wheels from this page or folder; repeat it for more"
+    parser.add_argument("--find-links", metavar="PLACE", action="append", default=[], help=text)
+    text = "also take wheels from this index; repeat it for more"
+    parser.add_argument("--extra-index-url", metavar="URL", action="append", default=[], help=text)
+
+
+def add_env(parser: argparse._ActionsContainer, text: str) -> None:
+    parser.add_argument("--env", nargs="?", const="", metavar="PYTHON", help=f"{text}; default: the Python on PATH")

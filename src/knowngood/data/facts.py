@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+
 from knowngood.data.symbol_index import load_index
 from knowngood.versions import Arch, CudaVersion
 
@@ -67,3 +69,10 @@ def default_torch_cuda(release: str) -> CudaVersion | None:
     """The CUDA version of the default index's build of a torch release."""
     cuda = load_index("torch").traits.get(release, {}).get("cuda")
     return CudaVersion.parse(cuda) if cuda else None
+
+
+def torch_libraries(release: str, cuda: CudaVersion) -> list[str] | None:
+    """Patterns for the sonames of the CUDA libraries that this torch installs. None for a CUDA that we don't know."""
+    of_major = _tables()["torch_libraries"].get(str(cuda.major))
+    rows = _tables()["torch_libraries_by_release"].items()
+    return of_major and [*of_major, *(name for name, releases in rows if release in SpecifierSet(releases))]

@@ -1,20 +1,14 @@
-"""A torch that is not installed, by what the symbol index says of its release."""
+"""A torch that is not installed, by what the symbol index and our facts say of its release."""
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from knowngood.binary.elf import Need
-from knowngood.binary.loader import Resolution
 from knowngood.data import facts
-from knowngood.data.symbol_index import load_index
-from knowngood.diagnose.context import Context, Missing
-from knowngood.diagnose.system_symbols import (
-    NVIDIA_SONAME,
-    PYTHON_SYMBOL,
-    RUNTIME_SONAME,
-    cuda_library_of,
-    explain_library,
-)
+from knowngood.data.symbol_index import load_index, qualified_name
+from knowngood.diagnose.context import Missing
+from knowngood.diagnose.system_symbols import PYTHON_SYMBOL, RUNTIME_SONAME, cuda_library_of
 from knowngood.diagnose.torch_symbols import (
     indexed_neighbours,
     indexed_release,
@@ -22,11 +16,25 @@ from knowngood.diagnose.torch_symbols import (
     string_abi,
     uses_cxx11_abi,
 )
-from knowngood.model import Finding
 from knowngood.versions import TorchVersion
 
-TORCH_SONAME = re.compile(r"lib(c10|torch|shm|caffe2)\w*\.so")
-_COMES_WITH_TORCH = re.compile(r"lib(cudart|gomp|python3)")
+TORCH_SONAME = re.compile(
+    r"lib(c10(_(cuda|hip|xpu))?|shm|caffe2_nvrtc"
+    r"|torch(_(cpu|python|global_deps|nvshmem|hip|xpu|cuda(_cu|_cpp|_linalg)?))?)\.so$"
+)
+# The kinds of NVIDIA's libraries that some torch installs. nvJPEG, NPP and TensorRT are none of them.
+CUDA_SONAME = re.compile(
+    r"lib(cu(dart|blas|dnn|sparse|solver|fft|rand|pti|file)|nv(rtc|JitLink|shmem|ToolsExt)|nccl)\w*\."
+)
+_COMES_WITH_PYTHON = re.compile(r"lib(gomp\.so|python3)")
+# Other people's code that torch's libraries export too, and that the index leaves out.
+_BUNDLED = re.compile(
+    r"(std|fmt|fbgemm|asmjit|dnnl|gloo|onnx_torch|google::protobuf)::|(mkl|MKL|cblas|dnnl|cpuinfo|pthreadpool|xnn|Sleef)_"
+)
+
+
+def comes_with_some_torch(soname: str) -> bool:
+    return any(kind.match(soname) for kind in (TORCH_SONAME, CUDA_SONAME, _COMES_WITH_PYTHON))
 
 
 class AssumedTorch:
@@ -34,18 +42,30 @@ class AssumedTorch:
         """With None, any torch is assumed."""
         self.torch, self.release = torch or TorchVersion(""), indexed_release(torch)
         self.cuda = self.torch.cuda if self.torch.build else facts.default_torch_cuda(self.release or "")
+        major_and_minor = ".".join(map(str, self.torch.numbers[:2]))
+        self._libraries = facts.torch_libraries(major_and_minor, self.cuda) if self.cuda else None
 
-    def has_library(self, soname: str) -> bool:
-        return bool(TORCH_SONAME.match(soname) or NVIDIA_SONAME.match(soname) or _COMES_WITH_TORCH.match(soname))
+    def lacks_library(self, soname: str) -> bool:
+        """Of those that come with some torch, and only where that is certain."""
+        if re.match(r"libtorch_cuda_(cu|cpp)", soname) and self.torch.numbers >= (2,):  # only torch 1 split it in two
+            return True
+        if self.torch.is_cpu:
+            return bool(re.match(r"lib(c10|torch)_cuda", soname) or CUDA_SONAME.match(soname))
+        if CUDA_SONAME.match(soname) and self._libraries:
+            return not any(fnmatchcase(soname, pattern) for pattern in self._libraries)
+        runtime = RUNTIME_SONAME.match(soname)
+        return bool(runtime and self.cuda and int(runtime[1]) != self.cuda.major)
 
     def has_symbol(self, need: Need, assumed: Sequence[str]) -> bool:
         """`assumed` are the libraries that the binary needs, and that were taken to be there."""
         with_torch = any(map(TORCH_SONAME.match, assumed))
-        if is_torch_symbol(Missing(need.name)) and not need.version:
+        if not need.version and is_torch_symbol(Missing(need.name)):
             return self._torch_exports(need.name)
         if with_torch and self.cuda and (runtime := RUNTIME_SONAME.match(need.library or "")):
             return int(runtime[1]) != self.cuda.major or self._runtime_exports(need.name)
         if need.library in assumed or PYTHON_SYMBOL.match(need.name):
+            return True
+        if with_torch and not need.version and _BUNDLED.match(qualified_name(need.name)):
             return True
         library = cuda_library_of(need.name)
         if library and any(f"lib{library}" in soname for soname in assumed):
@@ -54,12 +74,14 @@ class AssumedTorch:
         return bool(comes_with_torch and (with_torch or need.version))
 
     def _torch_exports(self, symbol: str) -> bool:
-        wanted, present = string_abi(Missing(symbol).demangled), uses_cxx11_abi(self.torch)
-        if self.release and (wanted is None or present is not None):
-            return self.release in load_index("torch").exported_by(symbol)
+        having, present = load_index("torch").exported_by(symbol), uses_cxx11_abi(self.torch)
+        if self.release and present is not None:
+            return self.release in having
+        wanted = string_abi(Missing(symbol).demangled)
+        if self.release and wanted is None:
+            return self.release in having
         if wanted is not None and wanted != present:
             return present is None  # which ABI it has is not known
-        having = load_index("torch").exported_by(symbol)
         if not having or not self.torch.numbers:  # it may be newer than the index
             return True
         return any(release in having for release in indexed_neighbours(self.torch))
@@ -69,14 +91,3 @@ class AssumedTorch:
         index = load_index("cudart")
         having = index.exported_by(symbol)
         return not having or str(self.cuda) not in index.releases or str(self.cuda) in having
-
-    def library_findings(self, resolution: Resolution, context: Context) -> list[Finding]:
-        absent = filter(self._certainly_lacks, dict.fromkeys(resolution.assumed))
-        return [explain_library(soname, resolution.root.path, context, torch_is_loaded=True) for soname in absent]
-
-    def _certainly_lacks(self, soname: str) -> bool:
-        if runtime := RUNTIME_SONAME.match(soname):
-            return self.torch.cuda is not None and int(runtime[1]) != self.torch.cuda.major
-        if re.match(r"libtorch_cuda_(cu|cpp)", soname) and self.torch.numbers >= (2,):  # only torch 1 split it in two
-            return True
-        return self.torch.is_cpu and bool(re.match(r"lib(c10|torch)_cuda", soname))

@@ -6,6 +6,9 @@ from typing import Any
 
 from knowngood.binary.demangle import demangle, readable
 from knowngood.causes import Cause
+from knowngood.data.packages import KnownPackage
+from knowngood.diagnose.culprit import package_of_file
+from knowngood.diagnose.refit import refit
 from knowngood.model import Finding
 from knowngood.versions import TorchVersion
 
@@ -43,6 +46,8 @@ class Context:
     torch: TorchVersion | None = None
     torch_has_cxx11_abi: bool | None = None
     built_here: bool = False  # with the same torch and toolkit that load it
+    is_pasted: bool = False  # `torch` is then the user's word, which may leave out the build
+    package: KnownPackage | None = None  # where the missing symbol's file does not tell
     is_building: bool = False  # the text is a cell's build log
     # The project's own definitions, each with the file that has it. None where no binary was seen.
     definitions: Mapping[str, str] | None = None
@@ -52,6 +57,12 @@ class Context:
     users_of: Callable[[str], Sequence[str]] = lambda _: ()
     unbuilt_file_defining: Callable[[str], str | None] = lambda _: None
     unlinked_library_exporting: Callable[[str], str | None] = lambda _: None
+
+    def package_of(self, file: str) -> KnownPackage | None:
+        return package_of_file(file) or self.package
+
+    def refit(self, file: str) -> str:
+        return refit(self.package_of(file), self.torch)
 
 
 def symbol_finding(

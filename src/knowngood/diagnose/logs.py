@@ -1,7 +1,4 @@
-"""From a log or a pasted error to findings, most likely first."""
-
-import re
-from dataclasses import replace
+"""From the lines of a log to findings, most likely first."""
 
 from knowngood.causes import Cause
 from knowngood.diagnose import mentions, names, rules, text
@@ -11,14 +8,10 @@ from knowngood.diagnose.symbols import distinct, explain_symbol
 from knowngood.diagnose.system_symbols import explain_library, explain_version
 from knowngood.diagnose.text import shorten
 from knowngood.model import Finding
-from knowngood.versions import TorchVersion
 
 MAX_SYMBOLS = 500
-_TORCH_VERSION = re.compile(
-    r"(?i)\b(?:py)?torch(?:\.__version__| version)? *(?:==|=|:| ) *v?([12]\.\d+\.\d+[\w.]*(?:\+\w+(?:\.\w+)*)?)"
-)
 # These often follow from a library that did not load, so the loader's own message comes before them.
-_CONSEQUENCES = (Cause.OPERATOR_MISSING, Cause.NUMPY_ABI, Cause.NO_DEVICE_CODE)
+CONSEQUENCES = (Cause.OPERATOR_MISSING, Cause.NUMPY_ABI, Cause.NO_DEVICE_CODE)
 
 
 def _loader_findings(lines: list[str], context: Context) -> list[Finding]:
@@ -31,16 +24,8 @@ def _loader_findings(lines: list[str], context: Context) -> list[Finding]:
     return findings
 
 
-def _with_torch_from_text(lines: list[str], context: Context) -> Context:
-    named = {found for line in lines if "orch" in line for found in _TORCH_VERSION.findall(line[:500])}
-    if context.torch or len(named) != 1:
-        return context
-    return replace(context, torch=TorchVersion.parse(named.pop()))
-
-
 def explain_lines(lines: list[str], context: Context) -> list[Finding]:
     """Only what a rule recognises. `compiler_errors` gives the rest."""
-    context = _with_torch_from_text(lines, context)
     said, unquoted = statements(lines), without_quotations(lines)
     if context.built_here:  # in pasted text, a warning may hold the loader's only word
         unquoted = [line for line in unquoted if not is_other_warning(line) or "needed by" in line]
@@ -54,7 +39,7 @@ def explain_lines(lines: list[str], context: Context) -> list[Finding]:
         if not (loading or ruled):
             wrapped = text.rejoined(said)
             loading, ruled = _loader_findings(wrapped, context), rules.known_errors(wrapped, context)
-    causes = [finding for finding in ruled if finding.cause not in _CONSEQUENCES]
+    causes = [finding for finding in ruled if finding.cause not in CONSEQUENCES]
     return distinct([*causes, *loading, *ruled, *symbols])
 
 
@@ -71,15 +56,3 @@ def last_error_line(lines: list[str]) -> str:
     said = statements(lines)
     telling = [line for line in said if rules.EXCEPTION.match(line) and not rules.VAGUE.search(line)]
     return shorten((telling or said or lines or ["there was no output"])[-1])
-
-
-def explain_text(lines: list[str], torch: TorchVersion | None) -> list[Finding]:
-    if findings := explain_lines(lines, Context(torch=torch)):
-        return findings
-    if errors := compiler_errors(statements(lines)):
-        fix = "no known cause matches this error; `knowngood run` shows whether other versions compile it"
-        return [names.explain_header(errors[0], is_in_a_cell=False) or compile_error(errors[0], fix)]
-    if known := names.explain_name(last_error_line(lines)):
-        return [known]
-    fix = "paste the whole log, from its first error on; for a file that does not load, run `knowngood check FILE`"
-    return [Finding.of(Cause.UNKNOWN, "no known cause matches this text", last_error_line(lines), fix)]

@@ -12,6 +12,8 @@ _FILE = r"(?<![\w./+-])([\w./+-]{1,1000})"
 _AT_LOAD = re.compile(r"(?i:undefined\s*symbol|symbol not found)\s*:\s*['\"]?([*\w$.]+(?: _\**)?)(.*)")
 _RELOCATION = re.compile(r"symbol (\w+),? version (\S+) not defined in file (\S+)")
 _AT_LINK = re.compile(r"undefined references? to ?['\"]?([^'\"]+)|\b(?:ld|lld|mold): error: undefined symbol: (.+)")
+_AFTER_WORDS = re.compile(r"undefined symbol ['\"]?(_Z\w+)(.*)")  # as a package retells the loader's message
+_AT_WINDOWS_LINK = re.compile(r"LNK20(?:01|19): .*?(?:\((\?\S+)\)|(?:symbol|符号) (?:__imp_)?(\w+))")
 _OPENING = re.compile(r"undefined (symbol ?: ?|reference to )\S")
 _CALLER = re.compile(r"[iI]n function '(.+)':")
 _PLACE = re.compile(r"([\w.+-]+\.(?:c|cc|cpp|cxx|cu|h|hpp|cuh))(:\d+)?:")
@@ -55,7 +57,7 @@ def _unwrapped(symbol: str, following: list[str]) -> tuple[str, str]:
 def _at_load(line: str, before: str, following: list[str]) -> Missing | None:
     if relocation := _RELOCATION.search(line):
         return Missing(relocation[1], _file_before(line[: relocation.start()]), relocation[2], relocation[3])
-    match = _AT_LOAD.search(line)
+    match = _AT_LOAD.search(line) or _AFTER_WORDS.search(line)
     if not match:
         return None
     symbol, rest = match[1], match[2]
@@ -86,6 +88,15 @@ def _at_link(line: str, caller: str) -> Missing | None:
     return Missing(symbol.strip(), _file_before(line[: match.start()]), version.lstrip("@") or None, None, places, True)
 
 
+def _at_windows_link(line: str) -> Missing | None:
+    match = _AT_WINDOWS_LINK.search(line)
+    if not match:
+        return None
+    # Microsoft's mangling begins with the name and its scopes, innermost first.
+    name = match[2] or "::".join(re.findall(r"[A-Za-z_]\w*", match[1].partition("@@")[0])[::-1]) + "()"
+    return Missing(name, at_link_time=True)
+
+
 def _with_its_rest(line: str, after: str) -> str | None:
     """The two lines as one, where the break fell inside a message's opening words or right after them."""
     for glue in ("", " "):
@@ -105,7 +116,9 @@ def _mentions(lines: list[str]) -> Iterator[Missing]:
             line, following = whole, following[1:]
         if unlinked := re.search(r"undefined reference to symbol '([\w.]+)", line):  # "DSO missing from command line"
             yield Missing(unlinked[1], at_link_time=True)
-        elif missing := _at_link(line, caller) or _at_load(line, "".join(lines[number - 1 : number]), following):
+        elif (missing := _at_windows_link(line)) or (
+            missing := _at_link(line, caller) or _at_load(line, "".join(lines[number - 1 : number]), following)
+        ):
             yield missing
 
 

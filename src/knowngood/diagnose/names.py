@@ -21,7 +21,7 @@ _UNKNOWN_NAME = [
     r"error: (?P<name>\w+) is not a template",
     r"No module named '(?P<name>[\w.]+)'",
 ]
-_MISSING_HEADER = re.compile(r"error: '?([\w./+-]+)(?:: No such file|' file not found)")
+_MISSING_HEADER = re.compile(r"(?:error: '?|include file: ')([\w./+-]+)(?:'?: No such file|' file not found)")
 _MISSING_LIBRARY = re.compile(r"cannot find -l([\w+.-]+)")
 TYPE_IN_DISPATCH = ".type() in AT_DISPATCH_*"
 # The compiler names the types, where the source has only the call.

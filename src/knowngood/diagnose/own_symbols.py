@@ -18,12 +18,22 @@ _VARIANT_WORDS = re.compile(
 _OWN_LOOKING = re.compile(r"(?i)cuda|kernel|launch|forward|backward|gpu|wrapper")
 
 
+def _differ_by_a_dropped_letter(first: str, second: str) -> bool:
+    """But for the first, which tells relu from elu and sgemm from gemm."""
+    short, long = sorted((first, second), key=len)
+    return len(short) > 2 and any(
+        long[:at] + long[at + 1 :] == short for at in range(1, len(long)) if long[at].isalpha()
+    )
+
+
 def _is_slip(wanted: str, defined: str) -> bool:
     """Whether two names differ by a version number, by case or by a typing mistake."""
     first, second = wanted.lower().replace("_", ""), defined.lower().replace("_", "")
     variants = [[match[0] for match in _VARIANT_WORDS.finditer(name.lower())] for name in (wanted, defined)]
-    if variants[0] != variants[1]:
-        return False
+    if variants[0] != variants[1]:  # a dropped letter can spoil such a word, as in softma
+        return len(variants[0]) != len(variants[1]) and _differ_by_a_dropped_letter(first, second)
+    if _differ_by_a_dropped_letter(first, second):
+        return True
     if re.sub(r"v?\d+", "", first) == re.sub(r"v?\d+", "", second):
         return True
     edits = (op for op in difflib.SequenceMatcher(None, first, second).get_opcodes() if op[0] != "equal")

@@ -1,4 +1,4 @@
-"""Applying the rules in log_rules.toml and machine_rules.toml to a log's statements."""
+"""Applying the rules in log_rules.toml, machine_rules.toml and install_rules.toml to a log's statements."""
 
 import collections
 import functools
@@ -18,7 +18,7 @@ from knowngood.model import Finding
 Rule = dict[str, Any]
 MOST_OF_A_KIND = 50
 COMPILER_ERROR = re.compile(
-    r"[)\d](?<!collect2): (fatal |catastrophic )?error\b|^(nvcc|ptxas|nvlink|cc1plus|\S*ld|\S*\+\+"
+    r"[)\d](?<!collect2) ?: (fatal |catastrophic )?error\b|^(nvcc|ptxas|nvlink|cc1plus|\S*ld|\S*\+\+"
     r"|gcc)\b.{0,60}\b(fatal|error) *:(?! ld returned)|^CMake Error"
 )
 EXCEPTION = re.compile(r"([\w.]*(Error|Exception)|error): \S|make.*\*\*\*|\S+: (command )?not found")
@@ -37,9 +37,15 @@ def _rules(file: str) -> list[Rule]:
     return list(tomllib.loads(Path(__file__).with_name(file).read_text(encoding="utf-8"))["rule"])
 
 
+def _applies(rule: Rule, context: Context) -> bool:
+    if rule.get("only_in_cell") and not context.built_here:
+        return False
+    return not (rule.get("not_in_builds") and context.is_building)
+
+
 def _matches(rule: Rule, whole: str, context: Context) -> Iterator[tuple[int, Finding]]:
     """A finding for each line that the rule matches, in the log's order, with the line's number."""
-    if (rule.get("only_in_cell") and not context.built_here) or (rule.get("not_in_builds") and context.is_building):
+    if not _applies(rule, context):
         return
     if not re.search(rule.get("needs", ""), whole) or ("unless" in rule and re.search(rule["unless"], whole)):
         return
@@ -65,6 +71,13 @@ def known_errors(said: list[str], context: Context) -> list[Finding]:
     if context.is_building:  # a build is given no GPU, so no driver is to blame
         return [finding for finding in findings if finding.cause not in (Cause.DRIVER_TOO_OLD, Cause.UNSUPPORTED_PTX)]
     return findings
+
+
+def installation_errors(said: list[str], context: Context) -> list[Finding]:
+    """Each rule's first. A cell has no use for these: it sees for itself what was built and installed."""
+    whole = "\n".join(said)
+    firsts = (next(_matches(rule, whole, context), None) for rule in _rules("install_rules.toml"))
+    return [finding for _, finding in filter(None, firsts)]
 
 
 def machine_fault(said: list[str], context: Context) -> Finding | None:

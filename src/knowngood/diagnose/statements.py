@@ -20,6 +20,14 @@ _COMPILER_WARNING = re.compile(r"[)\d]: (warning|note|remark)\b|^(nvcc|ptxas|cc1
 _OTHER_WARNING = re.compile(
     r"(?i)^\W?(\S+: )?(warn(ing)?|note|info|deprecation)\b|^\S* ?\w+Warning: |^-- |\(ignored\)$"
 )
+_HARMLESS = re.compile(
+    r"""NCCL\ INFO|using\ internal\ implementation
+    |dso_loader\.cc|Ignore\ above\ cudart|TF-TRT\ Warning|Unable\ to\ register\ cu\w+\ factory  # TensorFlow, on import
+    |async_io|sparse_attn\ requires|libcufile\.so:\ undefined\ reference  # DeepSpeed, trying what it could build
+    |compiler_compat/ld:\ .*(-laio|libcufile)
+    |Error\ checking\ compiler\ version|No\ CUDA\ runtime\ is\ found""",
+    re.VERBOSE,
+)
 _RETRY = re.compile(r": retry: |\b[Rr]etrying\b")
 
 
@@ -43,3 +51,8 @@ def statements(lines: list[str], with_other_warnings: bool = False) -> list[str]
     said = (line[:_LONGEST] for line in without_quotations(lines))
     kept = [line for line in said if not _COMPILER_WARNING.search(line)]
     return kept if with_other_warnings else [line for line in kept if not is_other_warning(line)]
+
+
+def without_harmless(lines: list[str]) -> list[str]:
+    """Without what libraries say of optional parts that they go on without."""
+    return [line for line in lines if not _HARMLESS.search(line[:_LONGEST])]

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from knowngood.binary.elf import Need
 from knowngood.binary.loader import Loaded, Resolution
 from knowngood.binary.view import View
 from knowngood.data.symbol_index import load_index
+from knowngood.diagnose.assumed_torch import TORCH_SONAME
 from knowngood.diagnose.context import Context, Missing
 from knowngood.diagnose.own_symbols import explain_own
 from knowngood.diagnose.system_symbols import explain_library, explain_system, explain_version
@@ -38,6 +40,13 @@ def describe_library(library: Loaded, real_path: str) -> str:
     return real_path + (f" (it exports what CUDA {' and '.join(alike)} did)" if alike else "")
 
 
+def symbols_behind_libraries(resolution: Resolution) -> list[tuple[Need, Loaded]]:
+    """Those that are still missing once the missing libraries are there. Only torch's own are certain to be."""
+    if any(TORCH_SONAME.match(soname) for soname, _ in resolution.missing_libraries):
+        return []
+    return [pair for pair in resolution.missing_symbols if load_index("torch").exported_by(pair[0].name)]
+
+
 def explain_resolution(resolution: Resolution, context: Context, view: View) -> list[Finding]:
     if resolution.resolves:
         return []
@@ -56,7 +65,8 @@ def explain_resolution(resolution: Resolution, context: Context, view: View) -> 
         for soname, needer in resolution.missing_libraries
     ]
     if findings:
-        return findings  # any unresolved symbol could be that library's
+        behind = symbols_behind_libraries(resolution)
+        return [*findings, *(explain_symbol(Missing(need.name, needer.path), context) for need, needer in behind)]
     lacking = {version for version, _, _ in resolution.missing_versions}
     findings = [
         explain_version(version, view.real_path(lib.path), needer.path)

@@ -6,7 +6,6 @@ from knowngood.causes import Blame, Cause
 from knowngood.data import facts
 from knowngood.data.symbol_index import load_index, qualified_name
 from knowngood.diagnose.context import Context, Missing, symbol_finding
-from knowngood.diagnose.torch_symbols import REBUILD
 from knowngood.model import Finding
 from knowngood.versions import TorchVersion, numbers
 
@@ -25,7 +24,7 @@ _OTHER_LIBRARIES = {
 }  # fmt: skip
 NVIDIA_SONAME = re.compile(r"lib(cu(blas|dnn|sparse|solver|fft|rand|pti|file)|nv(rtc|JitLink|shmem|jpeg)|nccl|npp)")
 _BASIC_CXX = re.compile(
-    r"__gxx_personality|std::(cout|cerr|ios_base|terminate)|operator (new|delete)|.*__cxxabiv1|__cxa_(throw"
+    r"__gxx_personality|std::(cout|cerr|ios_base::|terminate)|operator (new|delete)|.*__cxxabiv1|__cxa_(throw"
     r"|begin|guard|alloc)"
 )
 _NEWER_GLIBC = re.compile(
@@ -105,7 +104,7 @@ def explain_system(missing: Missing, context: Context) -> Finding | None:
     if PYTHON_SYMBOL.match(symbol):
         if missing.at_link_time:
             return _not_linked(missing, context, "python3")
-        fix = f"install a build for this Python version, or rebuild it: {REBUILD}"
+        fix = f"use the Python that it was built for, or {context.refit(missing.needed_by)}"
         return finding(Cause.PYTHON_ABI, f"{subject} was built for another version of Python", fix)
     if version.startswith("libcudart") or re.match(r"(__)?cuda[A-Z]\w*$", symbol):
         if (
@@ -171,7 +170,7 @@ def explain_library(soname: str, needed_by: str, context: Context, torch_is_load
 
     if re.match(r"libtorch_cuda_(cu|cpp)\.so", soname):
         message = f"{subject} was built for a torch 1.x that splits its CUDA library, and this torch has no {soname}"
-        return finding(message, f"install a build of it for your torch, or rebuild it: {REBUILD}")
+        return finding(message, context.refit(needed_by))
     if re.match(r"lib(c10_cuda|torch_cuda)\.so", soname) and not torch.cuda:
         doubt = "" if torch_is_loaded or torch.is_cpu else "most likely "
         message = f"{subject} needs torch's CUDA side, and this torch is {doubt}a CPU build"

@@ -17,8 +17,6 @@ _TORCH_NAME = re.compile(r"(at|c10|c10d|torch|caffe2)(::|$)|THC?P?[A-Z_]|aoti_to
 _IN_TORCH_PYTHON = re.compile(r"pybind11::detail::type_caster|THP|torch::(python|utils|PyWarning|Py|is_symint)")
 _CUDA_SIDE = re.compile(r"(c10|at)::(cuda|cudnn)::|THC")
 _NEW_ABI_SINCE = (2, 7)
-REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation --no-binary PACKAGE PACKAGE"
-_REBUILD_FIX = f"rebuild it against the installed torch: {REBUILD}"
 
 
 def _key(missing: Missing) -> str:
@@ -91,7 +89,7 @@ class _Case:
 
     def __init__(self, missing: Missing, context: Context) -> None:
         self.missing, self.context, self.index = missing, context, load_index("torch")
-        self.release = indexed_release(context.torch)
+        self.release, self.refit = indexed_release(context.torch), context.refit(missing.needed_by)
         found = self.index.namesakes(_key(missing))
         self.exported_by = found.get(missing.symbol, [])
         name = parse_name(missing.demangled)
@@ -122,13 +120,19 @@ class _Case:
         fields = {"exported_by": self.exported_by, "candidates": list(near)}
         return symbol_finding(self.missing, self.context, cause, message, fix, *lines, blame=blame, **fields)
 
+    def _torchs_abi(self, wanted: bool | None) -> bool | None:
+        context, torch = self.context, self.context.torch
+        if context.torch_has_cxx11_abi is not None:
+            return context.torch_has_cxx11_abi
+        if context.is_pasted and torch and not torch.build and wanted is False and self.release in self.exported_by:
+            return True  # the default wheel has this symbol, so theirs is one of the builds with the other ABI
+        return uses_cxx11_abi(torch)
+
     def abi_mismatch(self) -> Finding | None:
         wanted = string_abi(self.missing.demangled)
         if wanted is None and self.twins:
             wanted = False  # only the twin's return type is tagged
-        present = self.context.torch_has_cxx11_abi
-        if present is None:
-            present = uses_cxx11_abi(self.context.torch)
+        present = self._torchs_abi(wanted)
         if wanted is None or wanted == present:
             return None
         if self.release and present is not None:
@@ -139,14 +143,20 @@ class _Case:
             return None
         names = ("old (pre-C++11)", "C++11")
         torch = f"torch {self.context.torch} uses" if self.context.torch else "the torch that loads it most likely uses"
+        if present != uses_cxx11_abi(self.context.torch) and self.context.is_pasted:
+            torch = f"some builds of torch {self.context.torch} (conda-forge's, NVIDIA's, and 2.6+cu126) use"
+        fix = (
+            f"{self.refit}\nOr take a wheel of it that is marked cxx11abi{str(not wanted).upper()}: torch's default "
+            "wheels use the old ABI up to 2.6, and the new one from 2.7"
+        )
+        if self.context.built_here:
+            fix = f"build with -D_GLIBCXX_USE_CXX11_ABI={int(not wanted)}, as torch was"
         return self.finding(
             Cause.CXX11_ABI,
             "source" if self.context.built_here else "combination",
             f"{self.missing.subject} was built with the {names[wanted]} std::string ABI, and {torch} "
             f"the {names[not wanted]} one",
-            f"build with -D_GLIBCXX_USE_CXX11_ABI={int(not wanted)}, or install its "
-            f"cxx11abi{str(not wanted).upper()} wheel; "
-            "torch's default wheels use the old ABI up to 2.6 and the new one from 2.7",
+            fix,
             *(f"torch has {readable(twin)}" for twin in self.twins),
             near=list(self.twins),
         )
@@ -175,13 +185,15 @@ class _Case:
                 f"{subject} was most likely built for another torch: {built_for} export this symbol, "
                 f"and {torch or 'yours'} is not indexed"
             )
-            return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, _REBUILD_FIX)
+            return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, self.refit)
         near = self._nearest_in(indexed[outside])
         instead = f", not {torch}" if torch else ""
         message = (
             f"{subject} was built for torch {built_for}{instead}; {self._change(indexed[outside], near, is_older)}"
         )
-        fix = f'pip install "torch=={indexed[first if is_older else last]}", or {_REBUILD_FIX}'
+        fix = f'pip install "torch=={indexed[first if is_older else last]}"\nOr {self.refit}'
+        if (package := self.context.package_of(self.missing.needed_by)) and package.wheels:
+            fix = self.refit  # one symbol leaves several releases open, and such a wheel is for one of them
         return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, fix, near=[near] if near else [])
 
     def _change(self, neighbour: str, near: str | None, is_older: bool) -> str:
@@ -198,9 +210,9 @@ class _Case:
             doubt = "the pasted symbol is damaged, so its release is unknown"
         message = f"{self.missing.subject} was most likely built for another torch: {doubt}"
         if not near:
-            return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, _REBUILD_FIX)
+            return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, self.refit)
         has = f"torch {describe_releases(self.namesakes[near])} has {readable(near)}"
-        return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, _REBUILD_FIX, has, near=[near])
+        return self.finding(Cause.TORCH_VERSION_SKEW, "combination", message, self.refit, has, near=[near])
 
     def not_linked(self, library: str) -> Finding:
         flag = "-l" + library.removeprefix("lib").partition(".")[0]

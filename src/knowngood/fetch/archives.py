@@ -5,7 +5,7 @@ import shutil
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -42,16 +42,25 @@ def _check_member(archive: Path, name: str, count: int, total: int) -> None:
 def _unpack_zip(archive: Path, target: Path, keep: Callable[[str], bool]) -> None:
     with zipfile.ZipFile(archive) as opened:
         members = [member for member in opened.infolist() if not member.is_dir() and keep(member.filename)]
-        total = sum(member.file_size for member in members)
-        for member in members:
-            _check_member(archive, member.filename, len(members), total)
-        for member in members:
-            path = target / member.filename
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with opened.open(member) as content, path.open("wb") as out:
-                shutil.copyfileobj(content, out, 1 << 20)
-            if member.external_attr >> 16 & 0o100:
-                path.chmod(0o755)
+        for _ in unpack_members(opened, members, archive, target):
+            pass
+
+
+def unpack_members(
+    opened: zipfile.ZipFile, members: Sequence[zipfile.ZipInfo], archive: Path, target: Path
+) -> Iterator[Path]:
+    """Each file as soon as it is written. `archive` is only for messages."""
+    total = sum(member.file_size for member in members)
+    for member in members:
+        _check_member(archive, member.filename, len(members), total)
+    for member in members:
+        path = target / member.filename
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with opened.open(member) as content, path.open("wb") as out:
+            shutil.copyfileobj(content, out, 1 << 20)
+        if member.external_attr >> 16 & 0o100:
+            path.chmod(0o755)
+        yield path
 
 
 def _unpack_tar(archive: Path, target: Path, keep: Callable[[str], bool]) -> None:

@@ -48,6 +48,16 @@ def json_at(url: str) -> Any:
         raise unreachable(url, error) from None
 
 
+def page_at(url: str) -> tuple[bytes, str]:
+    """With its address after redirects, from which its links start."""
+    try:
+        with session() as client, client.get(url, timeout=TIMEOUT) as reply:
+            reply.raise_for_status()
+            return reply.content, reply.url
+    except requests.RequestException as error:
+        raise unreachable(url, error) from None
+
+
 def download(url: str, target: Path, sha256: str | None, on_bytes: Callable[[int], None] = lambda _: None) -> str:
     """Save a file and return its hash. One that arrives cut or corrupt is tried again."""
     problem = ""

@@ -3,9 +3,11 @@
 import functools
 import re
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.utils import parse_wheel_filename
 from packaging.version import InvalidVersion, Version
@@ -15,6 +17,9 @@ from knowngood.fetch import settings
 from knowngood.model import Package
 from knowngood.platforms import PLATFORM
 from knowngood.versions import numbers
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
 
 
 class ForbiddenError(UnavailableError):
@@ -30,6 +35,8 @@ class IndexFile:
     size: int | None
     yanked: bool
     index: str
+    requires_python: str | None = None
+    has_metadata: bool = False  # in a file of its own, at its address with .metadata added
 
     @property
     def is_wheel(self) -> bool:
@@ -98,8 +105,12 @@ def _list_files(project: str, index: str) -> tuple[IndexFile, ...]:
         if isinstance(error, requests.HTTPError) and error.response.status_code == HTTPStatus.FORBIDDEN:
             raise ForbiddenError(failure.message, failure.fix) from None
         raise failure from None
+    return files_among(page.packages, index)
+
+
+def files_among(packages: Iterable["DistributionPackage"], index: str) -> tuple[IndexFile, ...]:
     files = []
-    for package in page.packages:
+    for package in packages:
         try:
             version = Version(package.version or "")
         except InvalidVersion:
@@ -107,5 +118,8 @@ def _list_files(project: str, index: str) -> tuple[IndexFile, ...]:
         if Path(package.filename).name == package.filename:
             sha256 = package.digests.get("sha256")
             size, yanked = package.size, package.is_yanked
-            files.append(IndexFile(package.filename, version, package.url, sha256, size, yanked, index))
+            file = IndexFile(package.filename, version, package.url, sha256, size, yanked, index)
+            files.append(
+                replace(file, requires_python=package.requires_python, has_metadata=bool(package.has_metadata))
+            )
     return tuple(sorted(files, key=lambda file: (file.version, file.filename)))

@@ -59,7 +59,7 @@ def _with_credentials(url: str, name: str) -> str:
     return parts._replace(netloc=f"{quote(user, safe='')}:{quote(password, safe='')}@{parts.netloc}").geturl()
 
 
-def _uv_index() -> str | None:
+def uvs_index() -> str | None:
     if chosen := os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL"):
         named = re.fullmatch(r"([\w.-]+)=(.*)", chosen)
         return _with_credentials(named[2], named[1]) if named else chosen
@@ -75,7 +75,22 @@ def _uv_index() -> str | None:
 def default_index() -> str:
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-    return _uv_index() or _pip_setting("index-url") or str(PYPI_SIMPLE_ENDPOINT)
+    return uvs_index() or _pip_setting("index-url") or str(PYPI_SIMPLE_ENDPOINT)
+
+
+def pips_index() -> str | None:
+    """Where pip looks, if that is set. It reads none of uv's settings."""
+    return _pip_setting("index-url")
+
+
+def extra_indexes() -> list[str]:
+    of_uv = " ".join(os.environ.get(name, "") for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL")).split()
+    named = (re.sub(r"^[\w.-]+=", "", address) for address in of_uv)
+    return [*named, *(_pip_setting("extra-index-url") or "").split()]
+
+
+def find_links() -> list[str]:
+    return [*filter(None, os.environ.get("UV_FIND_LINKS", "").split(",")), *(_pip_setting("find-links") or "").split()]
 
 
 def _conda_setting(name: str) -> Any:
@@ -129,7 +144,7 @@ def client_environment() -> dict[str, str]:
     env = {**os.environ, **{f"{scheme}_proxy": url for scheme, url in proxies().items()}}
     if bundle := ca_bundle():
         env["SSL_CERT_FILE"] = bundle
-    if not _uv_index() and (index := _pip_setting("index-url")):
+    if not uvs_index() and (index := _pip_setting("index-url")):
         env["UV_DEFAULT_INDEX"] = index
     if extra := _pip_setting("extra-index-url"):
         env.setdefault("UV_EXTRA_INDEX_URL", " ".join(extra.split()))

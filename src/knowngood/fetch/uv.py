@@ -19,13 +19,14 @@ from knowngood.fetch import index, settings
 from knowngood.files import cache_root
 from knowngood.model import Package
 from knowngood.platforms import PLATFORM
-from knowngood.process import run_tool
+from knowngood.process import Finished, run_tool
 from knowngood.redaction import redact
 
 # Settings that would swap the torch that a cell names, or the place it is installed to.
 _IGNORED_VARIABLES = ("UV_TORCH_BACKEND", "UV_OVERRIDE", "UV_CONSTRAINT", "UV_PYTHON", "UV_LINK_MODE", "UV_NO_CACHE")
 _BY_VERSION = re.compile(r"^(\S+)==(\S+)(?:\n\s+# from (\S+))?", re.MULTILINE)
 _BY_ADDRESS = re.compile(r"^\S+ @ (?!file:)\S+", re.MULTILINE)  # a placeholder is no part of the answer
+_ADDED = re.compile(r"^ [+~] ([\w.-]+)(?:==| @ )(\S+)", re.MULTILINE)
 
 
 class ConflictError(UnavailableError):
@@ -111,6 +112,23 @@ class Uv:
 
         self._run("the wheels could not be installed", arguments, {"in.txt": list(lines.values())}, on_line)
 
+    def would_install(
+        self, requirements: Sequence[str], constraints: Sequence[str], target: Path, python: str
+    ) -> dict[str, str]:
+        """The versions that it would put into a folder of installed packages. It leaves alone those that will do."""
+        said = self._change(["--dry-run"], requirements, constraints, target, python).stderr
+        return dict(_ADDED.findall(said))
+
+    def add(self, requirements: Sequence[str], target: Path, python: str) -> None:
+        self._change([], requirements, [], target, python)
+
+    def _change(
+        self, options: list[str], requirements: Sequence[str], constraints: Sequence[str], target: Path, python: str
+    ) -> Finished:
+        arguments = ["install", *options, "--requirements", "in.txt", "--constraints", "pins.txt"]
+        arguments += ["--target", str(target), "--python", python]
+        return self._start(_unresolved(requirements), arguments, {"in.txt": requirements, "pins.txt": constraints})
+
     def _environment(self) -> dict[str, str]:
         env = {name: value for name, value in settings.client_environment().items() if name not in _IGNORED_VARIABLES}
         if self.first_indexes:  # in variables, since anyone can read a process's arguments
@@ -125,17 +143,27 @@ class Uv:
         inputs: Mapping[str, Sequence[str]],
         on_line: Callable[[str], None] = lambda _: None,
     ) -> str:
+        """For a cell, whose glibc is the base's."""
+        return self._start(what, [*arguments, "--python-platform", PLATFORM.uv_platform], inputs, on_line).stdout
+
+    def _start(
+        self,
+        what: str,
+        arguments: list[str],
+        inputs: Mapping[str, Sequence[str]],
+        on_line: Callable[[str], None] = lambda _: None,
+    ) -> Finished:
         import uv
 
         options = ["--cache-dir", str(cache_folder()), "--no-python-downloads", "--color", "never"]
-        options += ["--only-binary", ":all:", "--python-platform", PLATFORM.uv_platform]
+        options += ["--only-binary", ":all:"]
         # An empty folder, so that no project's pyproject.toml is read.
         with tempfile.TemporaryDirectory() as folder:
             for name, lines in inputs.items():
                 Path(folder, name).write_text("\n".join(lines))
             done = run_tool([uv.find_uv_bin(), "pip", *arguments, *options], self._environment(), Path(folder), on_line)
         if done.returncode == 0:
-            return done.stdout
+            return done
         chatter = ("Download", "Using", "warning")
         said = " ".join(line for line in done.stderr.splitlines() if not line.lstrip().startswith(chatter))
         message = redact(f"{what}: {' '.join(said.split())[:700]}")

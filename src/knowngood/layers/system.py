@@ -31,9 +31,10 @@ def _output(*argv: str) -> str:
 
 
 @functools.cache
-def describe_python(executable: str) -> Interpreter:
+def describe_python(executable: str, *site: str) -> Interpreter:
+    """With `site`, as if those were its only folders of packages."""
     try:
-        found = decode(Interpreter, json.loads(_output(executable, str(PROBES / "describe_python.py"))))
+        found = decode(Interpreter, json.loads(_output(executable, "-B", str(PROBES / "describe_python.py"), *site)))
     except ValueError:
         raise UnavailableError(f"{executable} is not a Python 3.8 or later") from None
     return found._replace(packages={canonicalize_name(name): version for name, version in found.packages.items()})

@@ -1,25 +1,38 @@
-"""`check`: a library, executable, wheel or folder against one of this machine's Pythons, or a torch release."""
+"""`check PATH`: a library, executable, wheel or folder against one of this machine's Pythons, or a torch release."""
 
 import shutil
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from knowngood.diagnose.check import Checked, Checker, links_with, needs_torch
+from knowngood.binary.elf import Elf
+from knowngood.diagnose import targets
+from knowngood.diagnose.assumed_torch import TORCH_SONAME
+from knowngood.diagnose.by_index import links_with, needs_torch
+from knowngood.diagnose.check import Checked, PackageFinding, check, what_was_not_checked
+from knowngood.diagnose.hosts import AssumedHost, Host, library_path
+from knowngood.diagnose.package import BinaryPackage, Metadata
 from knowngood.diagnose.requirements import Requirements, requirements_of
-from knowngood.diagnose.targets import find_binaries
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.layers import system
+from knowngood.machine.distributions import Distribution, distributions_in
 from knowngood.messages import Interpreter
 from knowngood.versions import TorchVersion
 
 
 @dataclass(frozen=True)
 class CheckedPath:
-    checked: Checked
+    packages: list[Checked]
+    against: str
+    notes: list[str]
     files: list[Requirements]
     links_with: list[str]
     needs_torch: bool
+
+    @property
+    def findings(self) -> list[PackageFinding]:
+        return [finding for checked in self.packages for finding in checked.findings]
 
     @property
     def archs(self) -> list[str]:
@@ -28,19 +41,51 @@ class CheckedPath:
 
 def check_path(path: Path, torch: TorchVersion | None, executable: str | None) -> CheckedPath:
     with tempfile.TemporaryDirectory() as scratch:
-        folder, binaries = find_binaries(path, Path(scratch))
-        python = None if torch else _interpreter(executable)
-        site, mounts = folder, {}
-        is_wheel = folder == Path(scratch).resolve()
-        if is_wheel and python and python.torch_folder:
-            # A wheel's run paths lead to its neighbours, so it is seen where pip would put it.
-            site = Path(python.torch_folder).resolve().parent
-            mounts = {str(site / entry.name): entry for entry in folder.iterdir()}
-        names = {elf: elf.path.relative_to(folder) for elf in binaries}
-        seen = {elf: str(site / name) for elf, name in names.items()}
-        files = [requirements_of(elf, str(name)) for elf, name in names.items()]
-        checked = Checker(seen, mounts, python, torch).check()
-        return CheckedPath(checked, files, links_with(binaries), needs_torch(binaries))
+        packages = _packages_at(path, Path(scratch).resolve())
+        binaries = [elf for package in packages for elf in package.chosen or package.binaries]
+        host = _host_for(binaries, torch, None if torch else _interpreter(executable))
+        checked = [check(host.examine(package)) for package in packages]
+        notes = what_was_not_checked(host) if isinstance(host, AssumedHost) else []
+        notes += dict.fromkeys(note for each in checked for note in each.notes)
+        files = [requirements_of(elf, p.name_of(elf)) for p in packages for elf in p.chosen or p.binaries]
+        return CheckedPath(checked, str(host), notes, files, links_with(binaries), needs_torch(binaries))
+
+
+def _packages_at(path: Path, scratch: Path) -> list[BinaryPackage]:
+    if targets.is_wheel(path):
+        targets.unpack_wheel(path, scratch)
+        return [BinaryPackage.of_wheel(scratch, targets.binaries_in(scratch, path), None)]
+    place = path.resolve()
+    loose = [] if place.is_dir() else [targets.one_binary(path)]
+    sites = list(map(str, _sites_around(place)))
+    if owners := [each for each in distributions_in(sites, None).values() if _has_a_library_in(each, place)]:
+        # Among several, the others are what torch itself loads, or have nothing to do with it.
+        return [_part_of(owner.package, place) for owner in owners if owner.is_an_extension or len(owners) == 1]
+    root = place if place.is_dir() else place.parent
+    return [BinaryPackage(Metadata(), root, loose or targets.binaries_in(place, path))]
+
+
+def _sites_around(place: Path) -> list[Path]:
+    """The folder of installed packages that it lies in, or those of the environment that it is."""
+    if inside := [folder for folder in [place, *place.parents][:8] if next(folder.glob("*.dist-info"), None)]:
+        return inside[:1]
+    return sorted(place.glob("lib/python*/site-packages"))
+
+
+def _has_a_library_in(distribution: Distribution, place: Path) -> bool:
+    return any(path.is_relative_to(place) for path in distribution.libraries)
+
+
+def _part_of(package: BinaryPackage, place: Path) -> BinaryPackage:
+    chosen = [elf for elf in package.binaries if elf.path.is_relative_to(place)]
+    return package if chosen == package.binaries else replace(package, chosen=chosen)
+
+
+def _host_for(binaries: Sequence[Elf], torch: TorchVersion | None, python: Interpreter | None) -> Host:
+    uses_torch = needs_torch(binaries) or any(TORCH_SONAME.match(name) for elf in binaries for name in elf.needed)
+    if torch or (uses_torch and not (python and python.torch_folder)):
+        return AssumedHost(torch, python)
+    return Host(python, library_path())
 
 
 def _interpreter(executable: str | None) -> Interpreter:

@@ -1,12 +1,13 @@
 """What `check` found, for a terminal."""
 
+from knowngood.diagnose.check import Checked
 from knowngood.diagnose.requirements import Requirements
 from knowngood.diagnose.torch_symbols import describe_releases
 from knowngood.machine.binaries import CheckedPath
-from knowngood.report.findings import render_findings, wrapped
+from knowngood.report.findings import render_findings, render_fix, wrapped
 from knowngood.report.text import paragraphs
 
-_MOST_FILES = 20
+_MOST_FILES, _MOST_OF_A_PACKAGE = 20, 3
 
 
 def _describe(file: Requirements) -> str:
@@ -35,16 +36,28 @@ def _links(found: CheckedPath) -> str:
     return f"links with torch {describe_releases(found.links_with)} (the default wheels)"
 
 
+def _problems(checked: Checked) -> str:
+    if not (checked.title and checked.findings):
+        return render_findings(checked.findings)
+    files = ", ".join(dict.fromkeys(str(finding.file) for finding in checked.findings))
+    evidence = render_findings(checked.findings[:_MOST_OF_A_PACKAGE], "  ", with_fix=False)
+    lines = [wrapped(f"{checked.title} will not load: {checked.why}"), wrapped(f"in {files}", "  "), evidence]
+    if len(checked.findings) > _MOST_OF_A_PACKAGE:
+        lines.append(f"  and {len(checked.findings) - _MOST_OF_A_PACKAGE} more, which --json lists")
+    return "\n".join([*lines, render_fix(checked.findings[0].fix, "  ")])
+
+
 def render_check(found: CheckedPath) -> str:
-    checked = found.checked
-    with_kernels_first = sorted(found.files, key=lambda file: not file.archs)
-    blocks = list(map(_describe, with_kernels_first[:_MOST_FILES]))
-    if len(found.files) > _MOST_FILES:
-        blocks.append(f"and {len(found.files) - _MOST_FILES} more files, which --json lists")
+    most = _MOST_FILES if len(found.packages) == 1 else 0
+    if any(checked.title for checked in found.packages):
+        most = min(most, _MOST_OF_A_PACKAGE)
+    blocks = list(map(_describe, sorted(found.files, key=lambda file: not file.archs)[:most]))
+    if 0 < most < len(found.files):
+        blocks.append(f"and {len(found.files) - most} more files, which --json lists")
     conclusion = [
-        f"{'problems' if checked.findings else 'nothing is missing'} against {checked.against}",
+        f"{'problems' if found.findings else 'nothing is missing'} against {found.against}",
         _links(found),
         '"links" is not "works": layouts and inline code can change while the symbols stay',
-        *(f"note: {note}" for note in checked.notes),
+        *(f"note: {note}" for note in found.notes),
     ]
-    return paragraphs(*blocks, render_findings(checked.findings), "\n".join(map(wrapped, conclusion)))
+    return paragraphs(*blocks, *map(_problems, found.packages), "\n".join(map(wrapped, conclusion)))

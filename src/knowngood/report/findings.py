@@ -31,12 +31,12 @@ def _group_key(finding: Finding) -> tuple[str, str]:
     return finding.cause, "" if finding.cause == Cause.TORCH_VERSION_SKEW else finding.message
 
 
-def render_findings(findings: Sequence[Finding], indent: str = "", most: int = 50) -> str:
+def render_findings(findings: Sequence[Finding], indent: str = "", most: int = 50, with_fix: bool = True) -> str:
     """Symbols that are missing for one reason stand under one heading. `most` bounds each heading's list."""
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault(_group_key(finding), []).append(finding)
-    return "\n".join(line for group in groups.values() for line in _render_group(group, indent, most))
+    return "\n".join(line for group in groups.values() for line in _render_group(group, indent, most, with_fix))
 
 
 def _heading(group: Sequence[Finding]) -> str:
@@ -46,7 +46,7 @@ def _heading(group: Sequence[Finding]) -> str:
     return f"{group[0].cause}: {message}"
 
 
-def _render_group(group: Sequence[Finding], indent: str, most: int) -> list[str]:
+def _render_group(group: Sequence[Finding], indent: str, most: int, with_fix: bool) -> list[str]:
     first = group[0]
     evidence = [line for finding in group[:most] for line in finding.evidence.splitlines() if line != first.message]
     # Every symbol names the library that won; it is said once, at the end.
@@ -56,5 +56,18 @@ def _render_group(group: Sequence[Finding], indent: str, most: int) -> list[str]
         lines.append(f"and {len(group) - most} more, which the JSON lists")
     fixes = list(dict.fromkeys(finding.fix for finding in group))
     most_fixes = 1 if first.cause == Cause.TORCH_VERSION_SKEW else 3  # each of its symbols would name another torch
-    lines += [*(f"fix: {fix}" for fix in fixes[:most_fixes]), f"fault: {_WHOSE[first.blame]}"]
-    return [wrapped(_heading(group), indent), *(wrapped(line, indent + "  ") for line in lines)]
+    inner = indent + "  "
+    return [
+        wrapped(_heading(group), indent),
+        *(wrapped(line, inner) for line in lines),
+        *(render_fix(fix, inner) for fix in fixes[:most_fixes] if with_fix),
+        f"{inner}fault: {_WHOSE[first.blame]}",
+    ]
+
+
+def render_fix(fix: str, indent: str = "") -> str:
+    """An indented line is a command, which must stay one line to be pasted."""
+    first, *rest = fix.splitlines() or [""]
+    under = indent + " " * len("fix: ")
+    later = (under + printable(line) if line.startswith("  ") else wrapped(line, under, "") for line in rest)
+    return "\n".join([wrapped(f"fix: {first}", indent), *later])

@@ -30,7 +30,8 @@ def render_package(entry: Entry, answer: Answer, query: Query, here: Query | Non
     title = "\n".join([title, *(wrapped(f"note: {limit}") for limit in limits_of(entry))])
     commands = [] if here is None else how_to_install(entry, answer, query, here)
     heading = "to install it here:" if answer.matches else "to install it with the nearest that is known to be good:"
-    return paragraphs(title, render_answer(answer, query), titled(heading, [f"  {line}" for line in commands]))
+    wheels = "" if answer.matches else "the atlas builds from source; --wheels reads its published wheels instead"
+    return paragraphs(title, render_answer(answer, query), wheels, titled(heading, [f"  {line}" for line in commands]))
 
 
 def how_to_install(entry: Entry, answer: Answer, query: Query, here: Query) -> list[str]:

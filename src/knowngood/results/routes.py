@@ -3,20 +3,19 @@
 import re
 import shlex
 
-from knowngood.config.schema import PYTORCH_INDEX
-from knowngood.data import facts
 from knowngood.data.facts import OLDEST_ON_CONDA
+from knowngood.fetch.torch_index import install_torch
 from knowngood.model import CellResult
 from knowngood.results.gpus import NO_KNOWN_DRIVER, least_driver
 from knowngood.results.lookup import value_of
-from knowngood.versions import NIGHTLY, CompilerVersion, CudaVersion, TorchVersion, minor_of, numbers
+from knowngood.versions import CompilerVersion, CudaVersion, TorchVersion, minor_of, numbers
 
 
 def how_to_change(cell: CellResult, gpu: str | None = None) -> dict[str, str]:
     """For each thing that can differ, how to get this cell's."""
     steps = {}
     if torch := value_of(cell, "torch"):
-        steps["torch"] = _install_torch(TorchVersion.parse(torch))
+        steps["torch"] = install_torch(TorchVersion.parse(torch))
     if numbers(cuda := value_of(cell, "cuda") or ""):
         steps["cuda"] = install_toolkit(CudaVersion.parse(cuda))
     if re.fullmatch(r"(gcc|clang)-[0-9][0-9.]*", name := value_of(cell, "compiler") or ""):
@@ -36,18 +35,6 @@ def update_driver(least: int) -> str:
     if least == NO_KNOWN_DRIVER:
         return "# install the NVIDIA driver that came with this CUDA, or a newer one"
     return f"# update the NVIDIA driver to {least} or newer"
-
-
-def _install_torch(torch: TorchVersion) -> str:
-    if torch.is_vendors:
-        return f"# install torch {shlex.quote(str(torch))} from its vendor"
-    command = f"pip install {shlex.quote(f'torch=={torch.release}')}"
-    if torch.is_nightly:
-        return f"{command} --index-url {shlex.quote(f'{PYTORCH_INDEX}/{NIGHTLY}/{torch.build}')}"
-    is_default = torch.cuda and torch.cuda == facts.default_torch_cuda(torch.release)
-    if is_default or not torch.build:
-        return command
-    return f"{command} --index-url {shlex.quote(f'{PYTORCH_INDEX}/{torch.build}')}"
 
 
 def install_toolkit(cuda: CudaVersion) -> str:

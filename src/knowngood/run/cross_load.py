@@ -8,7 +8,7 @@ from knowngood.binary.elf import read_elf
 from knowngood.cell.excuses import failure_of
 from knowngood.cell.installed import Installed
 from knowngood.cell.load_stage import load_for_real, resolve_on_paper
-from knowngood.diagnose.check import torch_findings
+from knowngood.diagnose.by_index import torch_findings
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.symbols import distinct, explain_resolution
 from knowngood.errors import UnavailableError

@@ -92,7 +92,7 @@ def _prune_leftovers(older_than: float, removed_layers: Iterable[str]) -> None:
             with contextlib.suppress(UnavailableError, UsageError):
                 DockerEngine("prune").remove_base_image(layer)
     if not any((cache_root() / "work").glob("*")):
-        for pattern in ("objects/*/*", "sources/*", "downloads/git/*", "downloads/repodata/*"):
+        for pattern in ("objects/*/*", "sources/*", "downloads/git/*", "downloads/repodata/*", "downloads/wheels/*"):
             for path in cache_root().glob(pattern):
                 if path.stat().st_mtime < older_than:
                     remove_tree(path)

@@ -1,0 +1,74 @@
+"""What became of each of a package's binaries, and which of the failures its import would meet."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from knowngood.binary.loader import Resolution
+from knowngood.diagnose.assumed_torch import TORCH_SONAME, comes_with_some_torch
+from knowngood.versions import natural_key
+
+# A number after one of these says what a variant was built for.
+_VARIED = re.compile(r"(?i)(?<![a-z])(cuda|cu|sm|rocm|torch|pt|ffmpeg|avx|cpython|py|abi)[_-]?\d[\d._]*")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    file: str  # from the package's root
+    resolution: Resolution
+    other_python: str | None = None  # that it was built for
+
+    @property
+    def loads(self) -> bool:
+        return self.resolution.resolves and not self.other_python
+
+    @property
+    def outside_libraries(self) -> list[str]:
+        """Those that it lacks, and that no torch would bring: FFmpeg, MPI."""
+        names = dict.fromkeys(name for name, _ in self.resolution.missing_libraries)
+        return [name for name in names if not comes_with_some_torch(name)]
+
+    @property
+    def torchs_libraries(self) -> list[str]:
+        """Those that it lacks, and that another torch would bring."""
+        return list(dict.fromkeys(name for name, _ in self.resolution.missing_libraries if comes_with_some_torch(name)))
+
+    @property
+    def suits_torch(self) -> bool:
+        """It lacks nothing, or only what the machine must have."""
+        return not (self.torchs_libraries or self.resolution.missing_symbols or self.other_python)
+
+    @property
+    def lacks_only_outside_libraries(self) -> bool:
+        return bool(self.outside_libraries) and self.suits_torch
+
+    @property
+    def links_torch(self) -> bool:
+        return any(TORCH_SONAME.match(name) for loaded in self.resolution.root.closure() for name in loaded.elf.needed)
+
+
+def _are_variants(failed: Attempt, other: Attempt) -> bool:
+    """conv1d.so is no variant of conv2d.so, unless a library is all that it lacks."""
+    if _VARIED.sub(r"\1", failed.file) == _VARIED.sub(r"\1", other.file):
+        return True
+    return bool(failed.resolution.missing_libraries) and re.sub(r"\d", "", failed.file) == re.sub(r"\d", "", other.file)
+
+
+def _is_optional(failed: Attempt, loading: Sequence[Attempt], torch_is_cpu: bool) -> bool:
+    if any(_are_variants(failed, other) for other in loading):
+        return True
+    if torch_is_cpu and not failed.links_torch and any("cpu" in other.file.rpartition("/")[2] for other in loading):
+        return True
+    return bool(loading) and failed.lacks_only_outside_libraries
+
+
+def failures_that_count(attempts: Sequence[Attempt], torch_is_cpu: bool) -> list[Attempt]:
+    """Without the optional ones, and with one for each set of variants: the nearest to loading, then the newest."""
+    loading = [attempt for attempt in attempts if attempt.loads]
+    failed = [attempt for attempt in attempts if not (attempt.loads or _is_optional(attempt, loading, torch_is_cpu))]
+    failed.sort(key=lambda attempt: (attempt.suits_torch, natural_key(attempt.file)), reverse=True)
+    kept: list[Attempt] = []
+    for attempt in failed:
+        if not any(_are_variants(attempt, other) for other in kept):
+            kept.append(attempt)
+    return sorted(kept, key=lambda attempt: attempt.file)

@@ -1,0 +1,190 @@
+"""Where a package would be loaded: a Python of this machine, or a torch release that is not installed."""
+
+import copy
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from knowngood.binary.elf import Elf, Need
+from knowngood.binary.loader import Loaded, Process, Resolution
+from knowngood.binary.torch_process import has_cxx11_abi, import_torch, start_python
+from knowngood.binary.view import View
+from knowngood.data.symbol_index import load_index
+from knowngood.diagnose.assumed_torch import AssumedTorch, comes_with_some_torch
+from knowngood.diagnose.attempts import Attempt, failures_that_count
+from knowngood.diagnose.context import Context
+from knowngood.diagnose.package import BinaryPackage
+from knowngood.diagnose.symbols import symbols_behind_libraries
+from knowngood.diagnose.system_symbols import PYTHON_SYMBOL
+from knowngood.layers.system import torch_of
+from knowngood.messages import Interpreter
+from knowngood.versions import CudaVersion, TorchVersion, minor_of
+
+
+@dataclass(frozen=True)
+class Examined:
+    package: BinaryPackage
+    host: "Host"
+    attempts: Sequence[Attempt]
+
+    @functools.cached_property
+    def failures(self) -> list[Attempt]:
+        return failures_that_count(self.attempts, torch_is_cpu=bool(self.host.torch and self.host.torch.is_cpu))
+
+    @property
+    def suits_torch(self) -> bool:
+        return all(attempt.suits_torch for attempt in self.failures) and not self.refused_cuda
+
+    @property
+    def refused_cuda(self) -> CudaVersion | None:
+        """The CUDA that it was built with, where its own check on import refuses torch's for that."""
+        known, built, torchs = self.package.metadata.known, self.package.built_with, self.host.cuda
+        if not (known and known.compares_cuda and built and torchs):
+            return None
+        differs = built != torchs if known.compares_cuda == "minor" else built.major != torchs.major
+        return built if differs else None
+
+    @property
+    def lacks_the_driver(self) -> bool:
+        return any("libcuda.so.1" in attempt.resolution.assumed for attempt in self.attempts if attempt.loads)
+
+
+def library_path() -> list[str]:
+    return [os.path.abspath(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+
+
+class Host:
+    """A Python with the torch that it has, if any."""
+
+    def __init__(self, python: Interpreter | None, search_path: Sequence[str], checks_torch: bool = False) -> None:
+        self.python, self._search_path = python, search_path
+        self.torch = torch_of(python) if python else None
+        self.process = Process(View(), search_path)
+        self.torchs_own: list[Resolution] = []
+        if python:
+            start_python(self.process, python.executable)
+        if python and python.torch_folder and python.torch:
+            self.torchs_own = import_torch(self.process, python.torch_folder, checks_torch)
+
+    def __str__(self) -> str:
+        python = f"Python {self.python.version} at {self.python.executable}" if self.python else ""
+        return f"torch {self.torch} and {python}" if self.torch else python
+
+    @property
+    def cuda(self) -> CudaVersion | None:
+        return self.torch.cuda if self.torch else None
+
+    @property
+    def context(self) -> Context:
+        return Context(torch=self.torch, torch_has_cxx11_abi=has_cxx11_abi(self.process))
+
+    def view_of(self, package: BinaryPackage) -> View:
+        """A wheel's run paths lead to its neighbours, so it is seen where pip would put it."""
+        site = self._site_of(package)
+        mounts = {str(site / entry.name): entry for entry in package.root.iterdir()} if site != package.root else {}
+        return View({"/": Path("/"), **mounts})
+
+    def _site_of(self, package: BinaryPackage) -> Path:
+        if package.is_unpacked_wheel and self.python and self.python.torch_folder:
+            return Path(self.python.torch_folder).resolve().parent
+        return package.root
+
+    def examine(self, package: BinaryPackage, beside: Sequence[Elf] = ()) -> Examined:
+        """`beside` are other packages' libraries, which this one is taken to load first."""
+        resolutions = self._resolve(package, beside)
+        # A library that another of these loads is judged there, where it has that one's search path and symbols.
+        inner = {loaded.elf.path for found in resolutions.values() for loaded in found.root.closure()[1:]}
+        roots = [elf for elf in resolutions if elf.path.resolve() not in inner] or list(resolutions)
+        return Examined(package, self, [self._attempt(package, elf, resolutions[elf], beside) for elf in roots])
+
+    def _resolve(self, package: BinaryPackage, beside: Sequence[Elf]) -> dict[Elf, Resolution]:
+        site, view = self._site_of(package), self.view_of(package)
+        seen = {elf: str(site / package.name_of(elf)) for elf in package.binaries}
+        own = {elf.path.name for elf in package.binaries}
+        resolutions = {}
+        for elf in package.to_load:
+            process = Process(view, self._search_path) if elf.is_executable else self.process.fork()
+            process.view, process.assumes = view, lambda name: name not in own and self._assumes(name)
+            if package.is_a_package and not elf.is_executable:  # it loads its own before those that need them
+                folders = [*map(os.path.dirname, seen.values()), *(str(other.path.parent) for other in beside)]
+                process.last_folders = list(dict.fromkeys(folders))
+            resolutions[elf] = process.start(seen[elf]) if elf.is_executable else process.open(seen[elf])
+        return resolutions
+
+    def _assumes(self, soname: str) -> bool:
+        return False
+
+    def _attempt(self, package: BinaryPackage, elf: Elf, resolution: Resolution, beside: Sequence[Elf]) -> Attempt:
+        other_python = self._other_python(elf)
+
+        def is_news(need: Need) -> bool:
+            if other_python and PYTHON_SYMBOL.match(need.name):
+                return False
+            exported = any(other.satisfies(need) for other in [*package.binaries, *beside])
+            return not (exported and package.opens_libraries_globally)
+
+        lacking = {version for version, _, _ in resolution.missing_versions}
+        missing = symbols_behind_libraries(resolution) if resolution.missing_libraries else resolution.missing_symbols
+        symbols = [pair for pair in missing if pair[0].version not in lacking and is_news(pair[0])]
+        return Attempt(package.name_of(elf), replace(resolution, missing_symbols=symbols), other_python)
+
+    def _other_python(self, elf: Elf) -> str | None:
+        tag = re.search(r"\.cpython-(\d)(\d+)", elf.path.name)
+        built_for = ".".join(tag.groups()) if tag else None
+        return built_for if self.python and built_for != minor_of(self.python.version) else None
+
+
+class AssumedHost(Host):
+    """A torch by the symbol index, with the CUDA libraries that it installs. All else is this machine's."""
+
+    def __init__(self, torch: TorchVersion | None, python: Interpreter | None = None) -> None:
+        super().__init__(python and python._replace(torch=None, torch_folder=None), library_path())
+        self.torch, self.assumed = torch, AssumedTorch(torch)
+        if runtime := self.process.locate("libstdc++.so.6"):  # torch's libraries would bring it
+            self.process.open(runtime, is_global=True, check=False)
+        self._resolved: dict[BinaryPackage, dict[Elf, Resolution]] = {}
+
+    def __str__(self) -> str:
+        return f"torch {self.torch}, by the symbol index" if self.torch else super().__str__()
+
+    @property
+    def cuda(self) -> CudaVersion | None:
+        return self.assumed.cuda
+
+    def with_torch(self, torch: TorchVersion) -> "AssumedHost":
+        """It shares what was resolved, which is the same for every torch."""
+        other = copy.copy(self)
+        other.torch, other.assumed = torch, AssumedTorch(torch)
+        return other
+
+    def _resolve(self, package: BinaryPackage, beside: Sequence[Elf]) -> dict[Elf, Resolution]:
+        if package not in self._resolved:
+            self._resolved[package] = super()._resolve(package, beside)
+        return self._resolved[package]
+
+    def _assumes(self, soname: str) -> bool:
+        return comes_with_some_torch(soname)
+
+    def _attempt(self, package: BinaryPackage, elf: Elf, resolution: Resolution, beside: Sequence[Elf]) -> Attempt:
+        libraries = [*resolution.missing_libraries, *self._not_installed(package, resolution)]
+        symbols = (
+            pair for pair in resolution.missing_symbols if not self.assumed.has_symbol(pair[0], resolution.assumed)
+        )
+        resolution = replace(resolution, missing_libraries=libraries, missing_symbols=list(symbols))
+        return super()._attempt(package, elf, resolution, beside)
+
+    def _not_installed(self, package: BinaryPackage, resolution: Resolution) -> Iterator[tuple[str, Loaded]]:
+        for needer in resolution.root.closure():
+            for name in needer.elf.needed:
+                # A published package's run path may name its builder's toolkit, which users don't have.
+                if name in resolution.assumed and self.assumed.lacks_library(name):
+                    if package.metadata.is_published or not self.process.is_on_run_path(name, needer):
+                        yield name, needer
+
+    def releases_that_suit(self, package: BinaryPackage, among: Sequence[str] = ()) -> list[str]:
+        """The indexed releases whose default wheel has all that its binaries ask of a torch."""
+        releases = among or load_index("torch").releases
+        return [release for release in releases if self.with_torch(TorchVersion(release)).examine(package).suits_torch]

@@ -1,0 +1,125 @@
+"""The binaries of one package, and what its metadata asks for."""
+
+import contextlib
+import functools
+import platform
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from email.parser import HeaderParser
+from pathlib import Path
+from typing import Self
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from knowngood.binary.elf import Elf
+from knowngood.data import facts, packages
+from knowngood.diagnose.torch_symbols import indexed_release
+from knowngood.platforms import PLATFORM
+from knowngood.versions import CudaVersion, TorchVersion
+
+
+@dataclass(frozen=True)
+class Metadata:
+    name: str = ""  # empty for loose files
+    version: str = ""
+    requires: tuple[Requirement, ...] = ()  # on our platform, without its extras'
+    python: SpecifierSet = SpecifierSet()  # noqa: RUF009
+    is_published: bool = False  # it came from a wheel that was made for other people's machines
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+    @classmethod
+    def parse(cls, text: str, python: str | None, is_published: bool = False, extra: str = "") -> Self:
+        """Under that version of Python, or else ours. What can't be read asks for nothing, as with pip."""
+        headers, python = HeaderParser().parsestr(text), python or platform.python_version()
+        markers = {
+            "python_full_version": python, "python_version": ".".join(python.split(".")[:2]), "extra": extra,
+            "sys_platform": "linux", "platform_system": "Linux", "platform_machine": PLATFORM.machine,
+        }  # fmt: skip
+        requires = []
+        for line in headers.get_all("Requires-Dist", []):
+            with contextlib.suppress(InvalidRequirement, ValueError):
+                if not (requirement := Requirement(line)).marker or requirement.marker.evaluate(markers):
+                    requires.append(requirement)
+        found = cls(canonicalize_name(headers.get("Name", "")), headers.get("Version", ""), tuple(requires))
+        with contextlib.suppress(InvalidSpecifier):
+            found = replace(found, python=SpecifierSet(headers.get("Requires-Python", "")))
+        return replace(found, is_published=is_published)
+
+    def wants(self, name: str) -> SpecifierSet:
+        ranges = (str(each.specifier) for each in self.requires if canonicalize_name(each.name) == name)
+        return SpecifierSet(",".join(ranges))
+
+    def admits(self, torch: TorchVersion) -> bool:
+        """A bare version is its default wheel, which PyTorch's own index has under a label too."""
+        release = indexed_release(torch) or torch.release
+        cuda = facts.default_torch_cuda(release)
+        try:
+            version = Version(str(TorchVersion(release, torch.build or (cuda.label if cuda else ""))))
+        except InvalidVersion:
+            return True
+        return self.wants("torch").contains(version, prereleases=True)
+
+    @property
+    def known(self) -> packages.KnownPackage | None:
+        if not self.name:
+            return None
+        known = packages.named(self.name)
+        if known.wheels or known.switches or known.repository or not self.is_published:
+            return known
+        is_pinned = any(each.operator == "==" for each in self.wants("torch"))
+        return replace(known, wheels="pinned" if is_pinned else "unpinned")
+
+
+@dataclass(frozen=True, eq=False)
+class BinaryPackage:
+    metadata: Metadata
+    root: Path
+    binaries: Sequence[Elf]
+    is_unpacked_wheel: bool = False  # so `root` stands for site-packages
+    chosen: Sequence[Elf] = ()  # where the user asks about only some of the binaries
+
+    @classmethod
+    def of_wheel(cls, folder: Path, binaries: Sequence[Elf], python: str | None) -> Self:
+        """From the folder that it was unpacked into."""
+        texts = {name: _text_of(folder, f"*.dist-info/{name}") for name in ("METADATA", "WHEEL")}
+        metadata = Metadata.parse(texts["METADATA"], python, is_published="manylinux" in texts["WHEEL"])
+        return cls(metadata, folder, binaries, is_unpacked_wheel=True)
+
+    def name_of(self, elf: Elf) -> str:
+        return str(elf.path.relative_to(self.root)) if elf.path.is_relative_to(self.root) else elf.path.name
+
+    @property
+    def is_a_package(self) -> bool:
+        """As against a build's loose files, which no Python code loads in the right order."""
+        return bool(self.metadata.name) or (self.root / "__init__.py").is_file()
+
+    @functools.cached_property
+    def to_load(self) -> list[Elf]:
+        """No import starts a program that a package brings beside its libraries."""
+        if self.chosen:
+            return list(self.chosen)
+        libraries = [elf for elf in self.binaries if not elf.is_executable]
+        return libraries if libraries and self.is_a_package else list(self.binaries)
+
+    @functools.cached_property
+    def built_with(self) -> CudaVersion | None:
+        """PyTorch's own packages keep the label that their names on the default index lack."""
+        label = re.search(r"\+(cu\d+)", _text_of(self.root, f"{self.metadata.name}/version.py"))
+        return CudaVersion.from_label(label[1]) if label else None
+
+    @functools.cached_property
+    def opens_libraries_globally(self) -> bool:
+        """Then a library's symbols serve others that are not linked to it."""
+        folders = {folder for elf in self.binaries for folder in elf.path.parents if self.root in folder.parents}
+        files = (file for folder in folders for file in [*folder.glob("*.py"), *folder.glob("*/__init__.py")])
+        return any(b"RTLD_GLOBAL" in file.read_bytes() for file in files if file.is_file())
+
+
+def _text_of(folder: Path, pattern: str) -> str:
+    return next((path.read_text(errors="replace") for path in sorted(folder.glob(pattern))), "")

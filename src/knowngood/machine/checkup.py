@@ -1,0 +1,70 @@
+"""An environment, how to mend it, and whether that was seen to work."""
+
+from dataclasses import dataclass, replace
+
+from knowngood.diagnose import refit
+from knowngood.errors import UnavailableError
+from knowngood.fetch import index
+from knowngood.fetch.places import Places
+from knowngood.machine.environment import Environment, Status
+from knowngood.machine.mending import Mender, Mending, needs_mending
+from knowngood.machine.settling import Change
+from knowngood.progress import Progress
+
+
+@dataclass(frozen=True)
+class Proof:
+    engine: str
+    imported: list[str]
+    failed: dict[str, str]  # by package: the error
+    not_tried: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Checkup:
+    environment: Environment
+    packages: list[Status]  # with the plan for each finding's fix, where it mends that
+    mending: Mending
+    without_a_plan: str = ""  # why none could be looked for
+
+    @property
+    def plan(self) -> Change | None:
+        """Only one that leaves no conflict."""
+        return None if self.mending.conflicts else self.mending.change
+
+    @property
+    def has_failures(self) -> bool:
+        return any(status.loads is False for status in self.packages)
+
+
+def check_environment(environment: Environment, places: Places, progress: Progress) -> Checkup:
+    if not needs_mending(environment):
+        return Checkup(environment, environment.packages, Mending())
+    try:
+        mending = Mender(environment, places, progress).mend()
+        packages = [_with_its_fix(status, mending, environment) for status in environment.packages]
+    except UnavailableError as error:
+        return Checkup(environment, environment.packages, Mending(), error.message)
+    return Checkup(environment, packages, mending)
+
+
+def _with_its_fix(status: Status, mending: Mending, environment: Environment) -> Status:
+    if status.name in environment.distributions and any(status.name == each.packages[0] for each in mending.conflicts):
+        fix = _how_to_build(status, environment)
+    elif mending.change and status.name not in mending.beyond_installers:
+        fix = mending.change.command
+    else:
+        return status
+    return replace(status, findings=[finding.but(fix=fix) for finding in status.findings])
+
+
+def _how_to_build(status: Status, environment: Environment) -> str:
+    distribution = environment.distributions[status.name]
+    known, folder = distribution.metadata.known, distribution.source_folder
+    words = f"build {status.name} against the installed torch, with a toolkit of its CUDA in CUDA_HOME"
+    if folder:
+        return f"{words}:\n  {refit.build_from_folder(folder, distribution.is_editable)}"
+    has_sdist = distribution.is_from_an_index and any(not file.is_wheel for file in index.list_files(status.name))
+    if known and (known.repository or has_sdist):
+        return f"{words}:\n  {refit.build_command(known)}"
+    return f"{words}. The index has no source of it, so in a clone of its repository:\n  {refit.build_command(None)}"

@@ -1,0 +1,60 @@
+"""Whether this machine's driver and GPU suit code that loads."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from knowngood.binary import fatbin
+from knowngood.binary.archs import how_it_runs
+from knowngood.binary.elf import Elf, read_elf
+from knowngood.causes import Cause
+from knowngood.data import facts
+from knowngood.diagnose.check import PackageFinding
+from knowngood.diagnose.hosts import Host
+from knowngood.diagnose.package import BinaryPackage
+from knowngood.diagnose.refit import refit
+from knowngood.messages import Device
+from knowngood.model import Finding
+from knowngood.versions import CudaVersion
+
+
+def archs_of(binaries: Iterable[Elf]) -> list[str]:
+    return list(dict.fromkeys(str(target) for elf in binaries for target in fatbin.kernel_targets(elf)))
+
+
+def driver_runs(cuda: CudaVersion, gpu: Device | None) -> bool:
+    """A driver runs every CUDA of its own major, and the older ones."""
+    return not gpu or CudaVersion.parse(gpu.cuda).major >= cuda.major
+
+
+def may_suit(cuda: CudaVersion, gpu: Device | None) -> bool:
+    """Of a torch that is not installed, by what its toolkit can compile for."""
+    known = facts.cuda_releases().get(cuda)
+    if not (gpu and known):
+        return driver_runs(cuda, gpu)
+    archs = [f"sm_{capability.replace('.', '')}" for capability in known.archs]
+    return driver_runs(cuda, gpu) and bool(how_it_runs(archs, gpu.capability))
+
+
+def _lacks_the_gpu(name: str, archs: list[str], gpu: Device, fix: str) -> list[Finding]:
+    if not archs or how_it_runs(archs, gpu.capability):
+        return []
+    message = f"{name} holds no code for the {gpu.name}, of compute capability {gpu.capability}"
+    return [Finding.of(Cause.NO_KERNEL_IMAGE, message, f"it has {', '.join(archs)}", fix)]
+
+
+def torch_findings(host: Host, gpu: Device | None) -> list[Finding]:
+    if not (gpu and host.torch and host.torch.cuda and host.python):
+        return []
+    if not driver_runs(host.torch.cuda, gpu):
+        message = f"the driver ({gpu.driver}) runs CUDA {gpu.cuda} at most, and torch is for CUDA {host.torch.cuda}"
+        return [Finding.of(Cause.DRIVER_TOO_OLD, message)]
+    libraries = map(read_elf, Path(str(host.python.torch_folder)).glob("lib/libtorch_cuda*.so"))
+    return _lacks_the_gpu("torch", archs_of(libraries), gpu, "install a build of torch for another CUDA")
+
+
+def package_findings(package: BinaryPackage, host: Host, gpu: Device | None) -> list[PackageFinding]:
+    if not gpu:
+        return []
+    fix = f"with TORCH_CUDA_ARCH_LIST={gpu.capability} set, {refit(package.metadata.known, host.torch)}"
+    findings = _lacks_the_gpu(package.metadata.name, archs_of(package.binaries), gpu, fix)
+    return [PackageFinding(**finding.model_dump(), package=package.metadata.name) for finding in findings]

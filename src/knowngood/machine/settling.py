@@ -1,0 +1,143 @@
+"""From the chosen torch and releases to a whole change. uv works out what else must move with them."""
+
+import contextlib
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from knowngood.diagnose.hosts import Host
+from knowngood.fetch.uv import Uv
+from knowngood.machine import cuda_libraries
+from knowngood.machine.commands import Installer
+from knowngood.machine.distributions import Distribution, is_nvidias
+from knowngood.machine.environment import Environment
+from knowngood.versions import numbers
+
+_LAST_FOR_NUMPY_1 = (2, 2)
+
+
+@dataclass(frozen=True)
+class Change:
+    install: list[str]
+    remove: list[str]  # first; one that is installed again is among both
+    search_path: list[str] | None  # the new LD_LIBRARY_PATH, where that changes
+    command: str
+    versions: dict[str, str]  # of all that gets installed, dependencies too
+
+    def __bool__(self) -> bool:
+        return bool(self.command)
+
+
+def _version_of(distribution: Distribution) -> Version | None:
+    with contextlib.suppress(InvalidVersion):
+        return Version(distribution.version or distribution.metadata.version)
+    return None
+
+
+class Settler:
+    def __init__(self, environment: Environment, had_search_path: list[str]) -> None:
+        self._environment, self._installed = environment, environment.distributions
+        self._search_path = environment.search_path if environment.search_path != had_search_path else None
+
+    def _met_requirements(self, changing: Collection[str]) -> Iterator[tuple[str, Requirement]]:
+        """Those of the packages that stay. One that is unmet today is not this plan's to mend."""
+        for owner in (each for name, each in self._installed.items() if name not in changing):
+            for requirement in owner.metadata.requires:
+                there = self._installed.get(canonicalize_name(requirement.name))
+                version = _version_of(there) if there else None
+                if requirement.specifier and version and requirement.specifier.contains(version, prereleases=True):
+                    yield owner.name, requirement
+
+    def limits_on(self, name: str, changing: Collection[str]) -> dict[str, SpecifierSet]:
+        """By the package that sets each."""
+        met = self._met_requirements(changing)
+        return {owner: each.specifier for owner, each in met if canonicalize_name(each.name) == name}
+
+    def settle(
+        self, torch: Host | None, releases: Mapping[str, tuple[str, Version]], additions: Sequence[str]
+    ) -> Change:
+        """`torch` is None where it stays. Raises ConflictError."""
+        wanted = dict(releases)
+        if torch:
+            wanted = {"torch": (f"torch=={torch.torch}", Version(str(torch.torch)))} | wanted
+        install = [*(requirement for requirement, _ in wanted.values()), *dict.fromkeys(additions), *self._numpy(torch)]
+        # An installer takes the build that is there for any other of the same release.
+        again = [name for name, (_, version) in wanted.items() if self._is_installed(name, version)]
+        remove = [*again, *self._cuda_wheels_to_remove(torch)]
+        kept_torch = self._installed.get("torch") if not torch else None
+        guard = [f"torch=={kept_torch.version}"] if kept_torch and _version_of(kept_torch) else []
+        versions = {}
+        if install or remove or self._is_damaged:
+            versions = self._resolve([*install, *guard], changing={*wanted, *remove}, remove=remove)
+        if not torch:  # these are named, so that the command says what it mends
+            install += [f"{name}=={v}" for name, v in versions.items() if self._is_damaged and is_nvidias(name)]
+        return Change(install, remove, self._search_path, self._command(install, guard, remove), versions)
+
+    def _is_installed(self, name: str, version: Version) -> bool:
+        there = _version_of(self._installed[name]) if name in self._installed else None
+        return bool(there and there.public == version.public)
+
+    @property
+    def _is_damaged(self) -> bool:
+        environment = self._environment
+        return bool(environment.damage.spoiled or (environment.torch and not environment.torch.loads))
+
+    def _numpy(self, torch: Host | None) -> list[str]:
+        is_old = torch and torch.torch and torch.torch.numbers[:2] <= _LAST_FOR_NUMPY_1
+        numpy = self._installed.get("numpy")
+        return ["numpy<2"] if is_old and numpy and numbers(numpy.version) >= (2,) else []
+
+    def _cuda_wheels_to_remove(self, torch: Host | None) -> list[str]:
+        """Wheels for two CUDAs write the same files, and removing either deletes them for both."""
+        wheels = [each for each in self._installed.values() if each.is_nvidias]
+        doomed = [owner for owner, *_ in self._environment.damage.spoiled]
+        if torch:
+            doomed += [each for each in wheels if cuda_libraries.changed_file(each)]
+            old = self._environment.host.cuda
+            if old and torch.cuda and old.major != torch.cuda.major:
+                doomed += self._cuda_wheels_for_torch_alone()
+        doomed += [other for each in doomed for other in cuda_libraries.sharing_files_with(each, self._installed)]
+        return sorted({each.name for each in doomed})
+
+    def _cuda_wheels_for_torch_alone(self) -> list[Distribution]:
+        def required_by(name: str) -> set[str]:
+            return {canonicalize_name(each.name) for each in cuda_libraries.required_by(name, self._installed)}
+
+        others = (name for name, each in self._installed.items() if name != "torch" and not each.is_nvidias)
+        names = required_by("torch").difference(*map(required_by, others))
+        return [self._installed[name] for name in names if name in self._installed]
+
+    def _resolve(
+        self, requirements: Sequence[str], changing: Collection[str], remove: Collection[str]
+    ) -> dict[str, str]:
+        """In a folder that holds only the environment's metadata, since uv leaves a lock file where it looks."""
+        follows_torch = {name for name in self._installed if "torch" in changing and is_nvidias(name)}
+        met = self._met_requirements({*changing, *follows_torch})
+        constraints = [f"{each.name}{each.specifier}" for _, each in met]
+        with tempfile.TemporaryDirectory() as folder:
+            for name, each in self._installed.items():
+                if name not in remove and (version := _version_of(each)):
+                    info = Path(folder, f"{name.replace('-', '_')}-{version}.dist-info")
+                    info.mkdir()
+                    (info / "METADATA").write_text(_with_its_format(each.metadata_text))
+            return Uv().would_install(requirements, constraints, Path(folder), self._environment.python.executable)
+
+    def _command(self, install: Sequence[str], guard: Sequence[str], remove: Sequence[str]) -> str:
+        torch = self._installed.get("torch")
+        installer = Installer(self._environment.python, prefers_uv=bool(torch and "uv" in torch.read("INSTALLER")))
+        steps = [] if self._search_path is None else [cuda_libraries.set_search_path(self._search_path)]
+        if remove:
+            steps.append(installer.remove(remove))
+        if install:
+            steps.append(installer.install([*install, *guard]))  # naming torch keeps a dependency from replacing it
+        return " && ".join(steps)
+
+
+def _with_its_format(metadata: str) -> str:
+    return f"{metadata}\n" if "Metadata-Version:" in metadata else f"Metadata-Version: 2.1\n{metadata}\n"
