@@ -83,8 +83,8 @@ def _build(job: BuildJob) -> None:
     elif recipe.jit:
         write_message(job.file_list, SourceFiles([name for jit in recipe.jit for name in jit.sources or []]))
         build_jit(recipe.jit, job.products)
-    else:
-        raise SystemExit(subprocess.call(["bash", "-ec", str(recipe.command)]))
+    elif recipe.command:
+        raise SystemExit(subprocess.call(["bash", "-ec", recipe.command]))
 
 
 def _status_of_building(job: BuildJob) -> int:

@@ -52,7 +52,7 @@ class JitSettings(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """One of the three is set."""
+    """At most one of the three is set."""
 
     wheel: Optional[WheelSettings] = None
     jit: Sequence[JitSettings] = ()

@@ -127,7 +127,12 @@ class Elf:
         section = next((section for section in self.sections if section.kind == kind), None)
         return self._read(section.offset, section.size) if section else b""
 
-    def _symbols(self, kind: str, defined: bool) -> Iterator[tuple[str, int, int, int]]:
+    def _relocated(self) -> set[int]:
+        """The numbers of the symbols that some relocation names."""
+        tables = (self._read(each.offset, each.size) for each in self.sections if each.kind == "SHT_RELA")
+        return set().union(*map(relocated_symbols, tables))
+
+    def _symbols(self, kind: str, defined: bool, among: set[int] | None = None) -> Iterator[tuple[str, int, int, int]]:
         """Name, binding, visibility and version number of a table's non-local symbols."""
         table = next((section for section in self.sections if section.kind == kind), None)
         if not table:
@@ -137,7 +142,7 @@ class Elf:
             names = self._read(strings.offset, strings.size).decode("latin-1")
             versions = memoryview(self._content("SHT_GNU_versym") if kind == "SHT_DYNSYM" else b"").cast("H")
             for number, (name, info, other, section) in enumerate(_SYMBOL.iter_unpack(self._content(kind))):
-                if bool(section) == defined and info >> 4 != _LOCAL and name:
+                if bool(section) == defined and info >> 4 != _LOCAL and name and (among is None or number in among):
                     version = versions[number] if versions else _NO_VERSION
                     yield names[name : names.index("\0", name)], info >> 4, other & 3, version
         except (*_DAMAGE, TypeError) as error:
@@ -153,7 +158,9 @@ class Elf:
 
     @functools.cached_property
     def needs(self) -> list[Need]:
-        symbols = self._symbols("SHT_SYMTAB" if self.is_object else "SHT_DYNSYM", defined=False)
+        symbols = self._symbols("SHT_SYMTAB", defined=False)
+        if not self.is_object:  # the loader looks up no others; gcc 13's <iostream> leaves such a one
+            symbols = self._symbols("SHT_DYNSYM", defined=False, among=self._relocated())
         needs = [
             Need(name, binding == _WEAK, *self._needed_versions.get(version, (None, None)))
             for name, binding, _, version in symbols
@@ -189,6 +196,11 @@ class Elf:
             elif self._defined_versions.get(number) == need.version or (number < _FIRST_VERSION and not hidden):
                 return True
         return False
+
+
+def relocated_symbols(table: bytes) -> set[int]:
+    """An entry has six words of 32 bits, and the fourth is its symbol's number."""
+    return set(memoryview(table)[: len(table) - len(table) % 24].cast("I")[3::6])
 
 
 def _segment_headers(elf: Any) -> Iterator[Any]:

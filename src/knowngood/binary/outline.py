@@ -5,10 +5,12 @@ import struct
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from knowngood.binary.elf import relocated_symbols
+
 _HEADER = struct.Struct("<32xQQ6xHHHHH")  # where the segments' and sections' tables lie; their sizes; the names' index
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _HEADER_BYTES, _SECTION_TABLE_FIELD = 64, 40
-_DYNAMIC, _NO_BITS = 6, 8
+_RELOCATIONS, _DYNAMIC, _NO_BITS = 4, 6, 8
 _FOR_LINKING = {_DYNAMIC, 11, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF}  # and the dynamic symbols, with their versions
 _TORCH_OR_CUDA = re.compile(
     rb"\0(lib(torch|c10|cuda|cu(blas|dnn|sparse|solver|fft|rand)|nvrtc|nccl)\w*[.-]|_ZNK?(2at|3c10|5torch)|aoti_torch_)"
@@ -69,6 +71,11 @@ def outline_of(path: Path) -> bytes:
             if number in kept:
                 table += _SECTION.pack(*section._replace(offset=len(outline)))
                 outline += _content(stream, section)
+            elif section.kind == _RELOCATIONS:  # one for each symbol is enough
+                symbols = sorted(relocated_symbols(_content(stream, section)))
+                entries = b"".join(struct.pack("<12xI8x", symbol) for symbol in symbols)
+                table += _SECTION.pack(*section._replace(offset=len(outline), size=len(entries)))
+                outline += entries
             else:
                 table += _SECTION.pack(*section._replace(kind=section.kind and _NO_BITS, offset=0, size=0))
     struct.pack_into("<Q", outline, _SECTION_TABLE_FIELD, len(outline))

@@ -89,3 +89,7 @@ def top_level_packages(folder: Path, artifacts: Iterable[Artifact]) -> list[str]
     ]
     extras = ("test", "example", "benchmark", "doc", "script", "tool")
     return [name for name in names if name in holders or not name.startswith(extras)]
+
+
+def kernels_in(folder: Path, artifacts: Iterable[Artifact]) -> set[str]:
+    return {name for each in artifacts if each.archs for name in fatbin.kernel_names(Elf(folder / each.path))}

@@ -1,13 +1,15 @@
-"""The three kinds of build: what each tells the probe, and where its products lie."""
+"""The kinds of build: what each tells the probe, and where its products lie."""
 
 import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
 from knowngood.config.schema import Build, Jit
 from knowngood.fetch import archives
 from knowngood.files import remove_tree, walk_files
+from knowngood.layers.spec import Role
 from knowngood.messages import JitSettings, Recipe, WheelSettings
 from knowngood.sources.traits import Traits
 
@@ -77,7 +79,21 @@ class CommandBuild:
         return [pattern for pattern, paths in found.items() if not paths]
 
 
-def kind_of(build: Build, traits: Traits) -> BuildKind:
+class Prebuilt:
+    def __init__(self, layer: Path) -> None:
+        self._layer = layer
+
+    def prepare(self, source: Path) -> Recipe:
+        return Recipe()
+
+    def install(self, source: Path, products: Path, target: Path) -> list[str]:
+        shutil.copytree(self._layer, target, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".lock"))
+        return []
+
+
+def kind_of(build: Build, traits: Traits, layers: Mapping[Role, Path]) -> BuildKind:
+    if build.prebuilt:
+        return Prebuilt(layers["prebuilt"])
     if build.jit:
         return JitBuild(build.jit)
     return CommandBuild(build) if build.run else WheelBuild(build, traits)

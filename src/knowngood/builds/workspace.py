@@ -21,6 +21,7 @@ from knowngood.versions import CompilerVersion
 
 WORK, CUDA_HOME, LAYERS = "/work", "/usr/local/cuda", "/opt/knowngood"
 REPORT = "out/report.json"
+_ONLY_STUBS = "driver"
 
 
 class Workspace:
@@ -94,9 +95,9 @@ class Workspace:
     def cxx_runtime(self) -> str | None:
         return None if self._is_system("compiler") else self.seen("compiler", "lib/libstdc++.so.6")
 
-    def library_folders(self) -> list[str]:
+    def library_folders(self, with_toolkit: bool = True) -> list[str]:
         """The toolkit's and the extra conda packages' libraries, which are searched last."""
-        folders = [self.seen("cuda_home", "lib64")]
+        folders = [self.seen("cuda_home", "lib64") if with_toolkit else self.work(_ONLY_STUBS)]
         if "conda" in self.specs:
             folders += [self.seen("conda", f"{PLATFORM.cuda_target}/lib"), self.seen("conda", "lib")]
         return folders
@@ -116,13 +117,15 @@ class Workspace:
         names = [*(entry.name for entry in toolkit.iterdir() if entry.name != "bin")]
         for name in [*names, *(f"bin/{entry.name}" for entry in (toolkit / "bin").iterdir())]:
             (self.folder / "cuda" / name).symlink_to(self.seen("cuda", name))
+        (self.folder / _ONLY_STUBS).mkdir()
+        (self.folder / _ONLY_STUBS / "stubs").symlink_to(self.seen("cuda", "lib64/stubs"))
 
-    def site_folders(self) -> list[str]:
+    def sites(self) -> dict[str, Path]:
+        """The folders of installed packages, as the cell sees them, each with its place on this machine."""
         roles: tuple[Role, ...] = ("pip", "torch")
-        folders = [self.seen(role) for role in roles if role in self.specs and not self._is_system(role)]
-        if self._is_system("torch"):
-            folders += system.current_python().site
-        return folders
+        layers = (role for role in roles if role in self.specs and not self._is_system(role))
+        own = system.current_python().site if self._is_system("torch") else []
+        return {self.seen(role): self.paths[role] for role in layers} | {folder: Path(folder) for folder in own}
 
     def _make_environment(self) -> None:
         """A virtual environment whose packages are the layers, written directly because that takes no time."""
@@ -137,7 +140,7 @@ class Workspace:
             (env / "bin" / name).symlink_to(real)
         (env / "pyvenv.cfg").write_text(f"home = {real.parent}\ninclude-system-site-packages = false\n")
         shutil.copy(PROBES / "hooks.py", site / "_knowngood_hooks.py")
-        lines = [f"import site; site.addsitedir({folder!a})" for folder in self.site_folders()]
+        lines = [f"import site; site.addsitedir({folder!a})" for folder in self.sites()]
         (site / "layers.pth").write_text("\n".join([*lines, *self._bundled_pip(), "import _knowngood_hooks\n"]))
         for name in ("pip", "pip3"):
             write_script(env / "bin" / name, f'#!/bin/sh\nexec {shlex.quote(self.python)} -m pip "$@"\n')

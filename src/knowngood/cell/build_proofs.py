@@ -7,12 +7,15 @@ from knowngood.causes import Cause
 from knowngood.cell.build_failure import explain_failed_build
 from knowngood.cell.device_proofs import DEVICE_CODE_PROOFS, left_cuda_out
 from knowngood.cell.job import CellJob, Observations
+from knowngood.cell.prebuilt import prove_prebuilt
 from knowngood.files import walk_files
 from knowngood.messages import CompilationRecord
 from knowngood.model import PINNED, Finding
 
 
 def prove_build(job: CellJob, workspace: Workspace, seen: Observations) -> list[Finding]:
+    if job.config.build.prebuilt:
+        return prove_prebuilt(job, seen)
     compiled = [compilation.said for compilation in seen.compilations if compilation.said.status == 0]
     form = job.config.build.device_code
     ran_nvcc = any(compilation.tool == "nvcc" for compilation in compiled)

@@ -53,6 +53,8 @@ def build(job: CellJob, workspace: Workspace, seen: Observations) -> None:
 
     shared = sum(compilation.said.shared for compilation in seen.compilations)
     summary = f"{len(seen.compilations)} compilations, {shared} shared with other cells"
+    if config.prebuilt:
+        summary = "the published wheel, as it is"
     seen.outcomes["build"] = Outcome.of(findings, summary)
     account_for_compiling(seen)
     # Kept as evidence, and out of reach of the stages that must see only what was installed.
@@ -93,7 +95,7 @@ def prepare_build(
 
     cc, cxx = workspace.compilers()
     probe_job = BuildJob(
-        recipe=kind_of(config, planned.traits).prepare(_source_copy(planned, workspace)),
+        recipe=kind_of(config, planned.traits, workspace.paths).prepare(_source_copy(planned, workspace)),
         products=workspace.work("out/products"),
         recorder=workspace.work("out", RECORDER),
         nvcc=workspace.seen("cuda", "bin/nvcc"),
@@ -114,13 +116,14 @@ def _source_copy(planned: PlannedCell, workspace: Workspace) -> Path:
 def _collect(job: CellJob, workspace: Workspace, seen: Observations) -> list[Finding]:
     """Move what the build made into the cell's folder. Returns a finding for each thing that it did not make."""
     config = job.config.build
+    kind = kind_of(config, job.planned.traits, workspace.paths)
     source, out, target = _source_copy(job.planned, workspace), workspace.folder / "out", job.folder / "artifacts"
     target.mkdir()
     try:
         # We read these outside the container, where a link could lead to any of the user's files.
         if not source.is_relative_to(workspace.folder) or any(map(passes_a_link, (out / "products", out / RECORDER))):
             raise UsageError("the build replaced one of its folders with a link")
-        absent = kind_of(config, job.planned.traits).install(source, out / "products", target)
+        absent = kind.install(source, out / "products", target)
         shutil.copyfile(out / RECORDER, job.folder / RECORDER)
         found, kernels = _what_was_installed(target, config, seen)
     except UsageError as error:
@@ -137,6 +140,9 @@ def _what_was_installed(folder: Path, config: Build, seen: Observations) -> tupl
     """The artifacts, and the names of the project's own kernels."""
     cuda, kernels = CudaVersion.parse(seen.cell.versions["cuda"]), artifacts.own_kernels(seen.compilations)
     found = artifacts.find_artifacts(folder, kernels, cuda)
+    if config.prebuilt:  # no import starts its programs
+        found = [artifact for artifact in found if artifact.kind != "executable"]
+        kernels = artifacts.kernels_in(folder, found)
     if config.device_code == "files":
         files, their_kernels = device_code.find_device_files(folder, cuda)
         return [*found, *files], kernels | their_kernels

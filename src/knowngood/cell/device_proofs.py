@@ -36,7 +36,7 @@ def _prove_arch(with_kernels: Sequence[Artifact], arch: Arch, seen: Observations
     return left_cuda_out(message, "nvcc ran, and none of its kernels is in an artifact", "linked")
 
 
-def _prove_linked(job: CellJob, seen: Observations) -> Finding | None:
+def prove_linked(job: CellJob, seen: Observations) -> Finding | None:
     with_kernels = [artifact for artifact in seen.cell.artifacts if artifact.archs and seen.record.kernels]
     return _prove_arch(with_kernels, job.planned.arch, seen)
 
@@ -74,7 +74,7 @@ def _prove_calls(job: CellJob, seen: Observations) -> Finding | None:
     if not callers:
         message = "nothing that the build compiled calls a CUDA library"
         return left_cuda_out(message, f"no such call in {_names(seen.cell.artifacts)}", "none")
-    if seen.record.kernels and (unfit := _prove_linked(job, seen)):  # `none` excuses no kernel for another GPU
+    if seen.record.kernels and (unfit := prove_linked(job, seen)):  # `none` excuses no kernel for another GPU
         return unfit
     seen.note(*(f"no kernel of its own was asked for: {each.path} calls {', '.join(each.calls)}" for each in callers))
     return None
@@ -86,7 +86,7 @@ def _names(artifacts: Sequence[Artifact]) -> str:
 
 
 DEVICE_CODE_PROOFS: dict[str, Callable[[CellJob, Observations], Finding | None]] = {
-    "linked": _prove_linked,
+    "linked": prove_linked,
     "files": _prove_files,
     "none": _prove_calls,
 }

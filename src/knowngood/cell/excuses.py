@@ -2,7 +2,6 @@
 
 import re
 import sys
-from email.parser import HeaderParser
 from pathlib import PurePosixPath
 
 from packaging.utils import canonicalize_name
@@ -55,12 +54,7 @@ def _is_someone_elses(error: Failure, installed: Installed) -> bool:
 
 
 def _declared_requirements(installed: Installed) -> set[str]:
-    """Those of its extras too."""
-    names: set[str] = set()
-    for path in installed.folder.glob("*.dist-info/METADATA"):
-        declared = HeaderParser().parsestr(path.read_text(errors="replace")).get_all("Requires-Dist", [])
-        names.update(canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in declared)
-    return names
+    return {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in installed.requirements}
 
 
 def _names_in_source(installed: Installed) -> set[str]:

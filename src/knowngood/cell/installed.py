@@ -4,11 +4,13 @@ import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from email.parser import HeaderParser
 from pathlib import Path
 from typing import Self
 
 from knowngood.binary.elf import read_elf
 from knowngood.builds.artifacts import module_name
+from knowngood.builds.neighbours import link_neighbours, required_neighbours
 from knowngood.builds.workspace import Workspace
 from knowngood.config.schema import Config
 from knowngood.messages import Loadable, LoadJob
@@ -28,11 +30,13 @@ class Installed:
     packages: Sequence[str]
     kind: str  # of the build
     snapshot: Snapshot
+    is_prebuilt: bool = False
 
     @classmethod
     def of(cls, record: BuildRecord, cell_folder: Path, planned: PlannedCell, config: Config) -> Self:
         artifacts = [artifact for artifact in record.result.artifacts if artifact.kind != "device-code"]
-        return cls(cell_folder / "artifacts", artifacts, record.packages, config.build.kind, planned.snapshot)
+        build = config.build
+        return cls(cell_folder / "artifacts", artifacts, record.packages, build.kind, planned.snapshot, build.prebuilt)
 
     @property
     def site(self) -> str:
@@ -45,6 +49,15 @@ class Installed:
         workspace.reset()
         shutil.copytree(self.folder, workspace.folder / self.site)
         shutil.copy(self.folder.with_name(RECORDER), workspace.folder)
+        if self.is_prebuilt:  # its run paths lead to torch's and NVIDIA's folders beside its own
+            neighbours = required_neighbours(workspace, ["torch", *self.requirements])
+            link_neighbours(neighbours, workspace.folder / self.site, os.listdir(self.folder))
+
+    @property
+    def requirements(self) -> list[str]:
+        """A wheel's, with those of its extras."""
+        texts = (path.read_text(errors="replace") for path in self.folder.glob("*.dist-info/METADATA"))
+        return [line for text in texts for line in HeaderParser().parsestr(text).get_all("Requires-Dist", [])]
 
     def is_static(self, artifact: Artifact) -> bool:
         """Nothing can be preloaded into such a program, so it could be started only by really running it."""
@@ -58,8 +71,9 @@ class Installed:
             if not self.is_static(artifact)
         ]
         targets += [Loadable(name, "package") for name in self.packages]
-        if self.kind == "command":
-            # It has no install step that could set run paths, so its own libraries are searched too.
+        if self.kind == "command" or self.is_prebuilt:
+            # A command has no install step that could set run paths, and a published package opens its libraries in
+            # their order. So its own folders are searched too.
             own = {os.path.dirname(os.path.join(site, artifact.path)) for artifact in self.artifacts}
             last_folders = [*sorted(own), *last_folders]
         return LoadJob(site, has_torch, targets, PLATFORM.loader, SECONDS_FOR_ONE_LOAD, last_folders)

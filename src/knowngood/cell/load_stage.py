@@ -13,6 +13,7 @@ from knowngood.cell.evidence import gather_evidence
 from knowngood.cell.excuses import excuse, failure_of
 from knowngood.cell.installed import RECORDER, SECONDS_FOR_ONE_LOAD, Installed
 from knowngood.cell.job import CellJob, Observations
+from knowngood.cell.prebuilt import leave_out_optional, with_one_fix
 from knowngood.cell.probing import Probed, run_probe
 from knowngood.cell.verdict import Outcome
 from knowngood.diagnose import logs
@@ -28,12 +29,15 @@ def resolve_and_import(job: CellJob, workspace: Workspace, seen: Observations) -
     job.announce("loading")
     installed = job.installed(seen.record)
     installed.copy_into(workspace)
+    if installed.is_prebuilt:
+        leave_out_optional(resolve_on_paper(workspace, installed, None)[0], seen)
+        installed = job.installed(seen.record)
     probed = load_for_real(workspace, installed, job.fresh_log("import"))
     if probed.fault:
         seen.outcomes["import"] = Outcome.of([probed.fault])
         return
     resolutions, cxx11_abi = resolve_on_paper(workspace, installed, probed.report)
-    context = Context(torch=seen.cell.torch, torch_has_cxx11_abi=cxx11_abi, built_here=True)
+    context = Context(torch=seen.cell.torch, torch_has_cxx11_abi=cxx11_abi, built_here=not installed.is_prebuilt)
     failures = {load.path: failure for load in probed.report.loads if (failure := failure_of(load, installed))}
     if failures:
         built = workspace.set_aside / "src"
@@ -43,6 +47,8 @@ def resolve_and_import(job: CellJob, workspace: Workspace, seen: Observations) -
     findings: list[Finding] = []
     for load in probed.report.loads:
         findings += _compare(load, failures.get(load.path), resolutions.get(load.path), context, workspace, seen)
+    if installed.is_prebuilt:
+        findings = with_one_fix(findings, seen.cell)
     _note_what_helped(probed.report, installed, workspace, seen)
     unresolved = distinct(filter(_is_the_loaders, findings))
     raised = distinct(finding for finding in findings if not _is_the_loaders(finding))
@@ -52,7 +58,8 @@ def resolve_and_import(job: CellJob, workspace: Workspace, seen: Observations) -
 
 
 def _load_job(workspace: Workspace, installed: Installed) -> LoadJob:
-    job = installed.load_job(workspace.work(installed.site), "torch" in workspace.specs, workspace.library_folders())
+    last_folders = workspace.library_folders(with_toolkit=not installed.is_prebuilt)
+    job = installed.load_job(workspace.work(installed.site), "torch" in workspace.specs, last_folders)
     return job._replace(cxx_runtime=workspace.cxx_runtime, start_only=workspace.work(RECORDER))
 
 
@@ -149,6 +156,8 @@ def _note_what_helped(report: LoadReport, installed: Installed, workspace: Works
                 seen.note(f"there is no driver, so the toolkit's stub stood in for {soname}")
                 continue
             is_own = path.startswith(workspace.work(installed.site))
+            if is_own and installed.is_prebuilt:
+                continue
             origin = "its own folder" if is_own else "the cell's toolkit or conda packages"
             seen.note(f"{soname} came from {origin}; a user needs it on the search path")
             seen.supplied[soname] = path

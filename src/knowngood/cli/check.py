@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--torch", type=shared.torch_version, metavar="V", help="check PATH against this release, installed or not"
     )
     against.add_argument(
-        "--python", metavar="EXE", help="check PATH against this Python; default: the first on PATH with torch"
+        "--python", metavar="EXE", help="check PATH against this Python; default: its own, or one with torch"
     )
     parser.add_argument("--prove", action="store_true", help="with --env: try the plan in a copy, and import there")
     for add in (shared.add_places, shared.add_engine, shared.add_json):

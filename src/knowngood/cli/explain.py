@@ -1,5 +1,6 @@
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from knowngood.cli import console
@@ -7,12 +8,16 @@ from knowngood.cli import options as shared
 from knowngood.diagnose.pasted import explain_text
 from knowngood.diagnose.text import read_lines
 from knowngood.errors import UsageError
-from knowngood.model import CellResult
+from knowngood.machine.by_atlas import with_the_atlas
+from knowngood.model import CellResult, Finding
 from knowngood.report.findings import render_findings
 from knowngood.report.text import paragraphs
 from knowngood.versions import TorchVersion
 
-EXAMPLES = ['python -c "import flash_attn" 2>&1 | knowngood explain --torch 2.3.0', "knowngood explain build.log"]
+EXAMPLES = [
+    'python -c "import flash_attn" 2>&1 | knowngood explain --env',
+    "knowngood explain build.log --torch 2.7.1",
+]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from", dest="origin", metavar="PLACE", help="results (a file, folder or URL) in which to find what works"
     )
+    shared.add_env(parser, "the environment that gave the error, to fit the fix to")
     shared.add_json(parser)
 
 
@@ -39,7 +45,11 @@ def _read(name: str) -> list[str]:
 
 
 def execute(options: argparse.Namespace) -> int:
-    findings = explain_text(_read(options.file), options.torch).findings
+    lines = _read(options.file)
+    if options.env is None:
+        findings = with_the_atlas(explain_text(lines, options.torch))
+    else:
+        findings = _explain_in_environment(lines, options.torch, options.env)
     good: list[CellResult] = []
     route = ""
     if options.origin:
@@ -49,6 +59,19 @@ def execute(options: argparse.Namespace) -> int:
     else:
         console.show(paragraphs(render_findings(findings), route))
     return 0
+
+
+def _explain_in_environment(lines: list[str], torch: TorchVersion | None, name: str) -> list[Finding]:
+    from knowngood.fetch.places import Places
+    from knowngood.machine.checkup import check_environment, with_the_plan
+    from knowngood.machine.environment import Environment
+
+    environment = Environment.named(name)
+    explained = explain_text(lines, torch or environment.host.torch)
+    checkup = check_environment(environment, Places(), console.PlainProgress())
+    findings = with_the_plan(explained.findings, checkup, explained.package.name if explained.package else None)
+    is_mended_by_installing = checkup.plan and findings != explained.findings
+    return findings if is_mended_by_installing else with_the_atlas(replace(explained, findings=findings))
 
 
 def _known_good(origin: str, torch: TorchVersion | None) -> tuple[list[CellResult], str]:

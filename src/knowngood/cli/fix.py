@@ -48,6 +48,8 @@ def execute(options: argparse.Namespace) -> int:
     # A live display would draw over an editor.
     with console.PlainProgress() if options.command else console.progress_display() as progress:
         plan = make_plan(options, progress)
+        if plan.project.config.build.prebuilt:
+            raise plan.project.error(["build", "prebuilt"], "a published wheel has no source to port", "name its sdist")
         target = Path(os.path.realpath(options.to)) if options.to else plan.project.folder / PATCH
         require_writable_patch(plan.project, target)
         answered = run_matrix(plan, replace(chosen, keeps_results=True), store, progress)

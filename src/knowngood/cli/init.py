@@ -6,7 +6,8 @@ from knowngood.errors import UsageError
 from knowngood.files import write_atomically
 from knowngood.own_files import NOXFILE
 from knowngood.report.findings import wrapped
-from knowngood.report.starter import WORKFLOW, starter_config
+from knowngood.report.starter import WORKFLOW, prebuilt_config, starter_config
+from knowngood.sources.needs import wheel_needs
 from knowngood.sources.survey import origin
 from knowngood.sources.survey.project import survey_project
 from knowngood.sources.traits import read_traits
@@ -18,6 +19,10 @@ EXAMPLES = [
     "knowngood init --git https://example.org/kernels.git --ref v2 --subdir extension",
 ]
 _KINDS = {"wheel": "its own wheel build", "jit": "torch's load()", "make": "a Makefile", "cmake": "CMake"}
+_FOR_A_SOURCE = (
+    "name the extension's folder with --subdir, or write `build.run` and `build.artifacts` into a matrix.yaml"
+)
+_FOR_A_WHEEL = "it is published only as wheels; --prebuilt tests those as they are"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     elsewhere.add_argument("--pypi", metavar="NAME[==VERSION]", help="start from a release on the package index")
     elsewhere.add_argument("--git", metavar="URL", help="start from a repository")
     parser.add_argument("--ref", help="with --git: a commit, tag or branch")
+    parser.add_argument("--prebuilt", action="store_true", help="with --pypi: test its published wheel as it is")
     parser.add_argument("--subdir", metavar="DIR", help="the extension's folder inside the source")
     parser.add_argument("--workflow", action="store_true", help="also write a nightly GitHub Actions workflow")
 
@@ -38,6 +44,8 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError(f"{folder} is not a folder")
     if options.ref and not options.git:
         raise UsageError("--ref goes with --git")
+    if options.prebuilt and (options.pypi is None or options.subdir):
+        raise UsageError("--prebuilt goes with --pypi, and with no --subdir")
     if options.workflow:
         _write_workflow(folder / ".github/workflows/compatibility.yml")
         if config.exists():
@@ -46,6 +54,10 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError(f"{config} exists already, and was left as it is", "move it away to start again")
 
     root, source = _find_source(options)
+    if options.prebuilt:
+        write_atomically(config, prebuilt_config(source["pypi"], wheel_needs(origin.snapshot_of(root, None, False))))
+        console.show("\n".join([f"wrote {config}", "next: `knowngood run` imports the wheel with each torch"]))
+        return 0
     snapshot = origin.snapshot_of(root, options.subdir, is_local)
     traits = read_traits(snapshot)
     survey = survey_project(snapshot, traits)
@@ -53,7 +65,7 @@ def execute(options: argparse.Namespace) -> int:
         raise UsageError(
             f"{next(iter(source.values()), root)} has no setup.py with an extension, no torch load() call, "
             "no Makefile and no CMakeLists.txt",
-            "name the extension's folder with --subdir, or write `build.run` and `build.artifacts` into a matrix.yaml",
+            _FOR_A_WHEEL if "kind" in source else _FOR_A_SOURCE,
         )
     if options.subdir:
         source = (source or {"folder": "."}) | {"subdir": options.subdir}
@@ -71,7 +83,7 @@ def execute(options: argparse.Namespace) -> int:
 
 def _find_source(options: argparse.Namespace) -> origin.Origin:
     if options.pypi is not None:
-        return origin.from_index(options.pypi)
+        return origin.from_index(options.pypi, options.prebuilt)
     if options.git is not None:
         return origin.from_repository(options.git, options.ref)
     return options.folder.resolve(), {}

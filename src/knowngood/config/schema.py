@@ -217,6 +217,7 @@ class Build(Section):
     conda: Annotated[list[Annotated[str, Field(pattern=r"^[\w.-]+[\w.*=<>!,| ]*$")]], OneOrMore] = []
     args: Texts = []
     device_code: Literal["linked", "files", "none"] = "linked"
+    prebuilt: bool = False
     jit: Annotated[list[Jit], OneOrMore] = []
     run: str | None = None
     artifacts: Annotated[list[SourcePath], OneOrMore] = []
@@ -228,6 +229,8 @@ class Build(Section):
     def _one_kind(self) -> Self:
         if self.jit and self.run:
             raise ValueError("give `jit` or `run`, not both")
+        if self.prebuilt and (self.jit or self.run or self.args or self.env):
+            raise ValueError("`prebuilt` builds nothing, so it goes with no `jit`, `run`, `args` or `env`")
         if bool(self.run) != bool(self.artifacts):
             raise ValueError("`run` and `artifacts` go together: the command, and the files that it must make")
         if self.args and self.kind != "wheel":
@@ -315,6 +318,18 @@ class Config(Section):
     test: Test = Field(default_factory=Test)
     known_failures: Annotated[list[KnownFailure], OneOrMore] = []
     profiles: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], dict[str, Any] | None] = {}
+
+    @model_validator(mode="after")
+    def _prebuilt_is_a_published_wheel(self) -> Self:
+        if not self.build.prebuilt:
+            return self
+        if not self.source.pypi or self.source.kind != "wheel" or self.source.subdir:
+            raise _wrong_key("source", "`prebuilt` needs a published wheel", "write {pypi: NAME, kind: wheel}")
+        if self.patches:
+            raise _wrong_key("patches", "`prebuilt` tests the wheel as it is", "build from its source to patch it")
+        if unused := [axis for block in self.matrix.blocks for axis in block.written() if axis in ("cutlass", "ref")]:
+            raise _wrong_key("matrix", f"`prebuilt` builds nothing, so {unused[0]} would change nothing", "remove it")
+        return self
 
 
 def default_of(key: str) -> Any:

@@ -17,6 +17,7 @@ class KnownPackage:
     repository: str | None = None
     wheels: Literal["pinned", "unpinned"] | None = None
     compares_cuda: Literal["major", "minor"] | None = None
+    compares_major_since: str | None = None
     releases: Mapping[str, str] = field(default_factory=dict)
     is_listed: bool = True  # else its name is only a guess from a folder's
 

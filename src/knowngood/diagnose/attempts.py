@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from knowngood.binary.loader import Resolution
 from knowngood.diagnose.assumed_torch import TORCH_SONAME, comes_with_some_torch
+from knowngood.diagnose.symbols import symbols_behind_libraries
 from knowngood.versions import natural_key
 
 # A number after one of these says what a variant was built for.
@@ -72,3 +73,10 @@ def failures_that_count(attempts: Sequence[Attempt], torch_is_cpu: bool) -> list
         if not any(_are_variants(attempt, other) for other in kept):
             kept.append(attempt)
     return sorted(kept, key=lambda attempt: attempt.file)
+
+
+def without_echoes(resolution: Resolution) -> Resolution:
+    """Without the symbols that are missing only because a library or a version of one is."""
+    lacking = {version for version, _, _ in resolution.missing_versions}
+    missing = symbols_behind_libraries(resolution) if resolution.missing_libraries else resolution.missing_symbols
+    return replace(resolution, missing_symbols=[pair for pair in missing if pair[0].version not in lacking])

@@ -16,7 +16,7 @@ from knowngood.model import Finding
 from knowngood.versions import TorchVersion
 
 # Another build of the package, or another torch, mends all of these at once.
-_OF_THE_PAIR = (Cause.TORCH_VERSION_SKEW, Cause.CXX11_ABI, Cause.TORCH_CPU_BUILD, Cause.CUDA_RUNTIME_TOO_OLD)
+OF_THE_PAIR = (Cause.TORCH_VERSION_SKEW, Cause.CXX11_ABI, Cause.TORCH_CPU_BUILD, Cause.CUDA_RUNTIME_TOO_OLD)
 _SHOWN_OPTIONAL = 3
 
 
@@ -45,7 +45,7 @@ def check(examined: Examined, most_symbols: int | None = None) -> Checked:
     findings = [PackageFinding(**finding.model_dump()) for finding in distinct(found) or _refusal(examined)]
     if not findings:
         return Checked(examined, [], _notes(examined))
-    is_of_the_pair = any(finding.cause in _OF_THE_PAIR for finding in findings) or any(
+    is_of_the_pair = any(finding.cause in OF_THE_PAIR for finding in findings) or any(
         attempt.torchs_libraries for attempt in examined.failures
     )
     mismatch = mismatch_of(examined) if is_of_the_pair else None

@@ -14,14 +14,13 @@ from knowngood.binary.torch_process import has_cxx11_abi, import_torch, start_py
 from knowngood.binary.view import View
 from knowngood.data.symbol_index import load_index
 from knowngood.diagnose.assumed_torch import AssumedTorch, comes_with_some_torch
-from knowngood.diagnose.attempts import Attempt, failures_that_count
+from knowngood.diagnose.attempts import Attempt, failures_that_count, without_echoes
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.package import BinaryPackage
-from knowngood.diagnose.symbols import symbols_behind_libraries
 from knowngood.diagnose.system_symbols import PYTHON_SYMBOL
 from knowngood.layers.system import torch_of
 from knowngood.messages import Interpreter
-from knowngood.versions import CudaVersion, TorchVersion, minor_of
+from knowngood.versions import CudaVersion, TorchVersion, minor_of, numbers
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,10 @@ class Examined:
         known, built, torchs = self.package.metadata.known, self.package.built_with, self.host.cuda
         if not (known and known.compares_cuda and built and torchs):
             return None
-        differs = built != torchs if known.compares_cuda == "minor" else built.major != torchs.major
-        return built if differs else None
+        relented = known.compares_major_since
+        if known.compares_cuda == "major" or (relented and numbers(self.package.metadata.version) >= numbers(relented)):
+            return built if built.major != torchs.major else None
+        return built if built != torchs else None
 
     @property
     def lacks_the_driver(self) -> bool:
@@ -126,9 +127,7 @@ class Host:
             exported = any(other.satisfies(need) for other in [*package.binaries, *beside])
             return not (exported and package.opens_libraries_globally)
 
-        lacking = {version for version, _, _ in resolution.missing_versions}
-        missing = symbols_behind_libraries(resolution) if resolution.missing_libraries else resolution.missing_symbols
-        symbols = [pair for pair in missing if pair[0].version not in lacking and is_news(pair[0])]
+        symbols = [pair for pair in without_echoes(resolution).missing_symbols if is_news(pair[0])]
         return Attempt(package.name_of(elf), replace(resolution, missing_symbols=symbols), other_python)
 
     def _other_python(self, elf: Elf) -> str | None:

@@ -65,9 +65,8 @@ def other_release(package: KnownPackage, torch: TorchVersion | None) -> str:
     if not torch:
         return f"install a torch and a {name} that go together:\n  pip install --upgrade torch {name}"
     if known := select_versions(torch.release, list(package.releases)):
-        wanted = (
-            f"--force-reinstall --no-deps {name}=={package.releases[known[0]]}"  # its other builds have that number
-        )
+        # Forced, since its builds for other CUDAs have the same number.
+        wanted = f"--force-reinstall --no-deps {name}=={package.releases[known[0]]}"
     else:
         wanted = f'--upgrade {name} "torch=={torch.release}{"" if len(torch.numbers) > 2 else ".*"}"'
     return f"install the {name} for torch {torch}:\n  pip install {wanted}{index_option(torch)}"

@@ -66,7 +66,7 @@ class Provisioner:
         if not spec.is_cached:
             return Path(str(spec.folder))
         executable = None
-        if interpreter and spec.role in ("torch", "pip"):
+        if interpreter and spec.role in ("torch", "pip", "prebuilt"):
             executable = python_executable(interpreter, self.ensure(interpreter))
         with self._guards.setdefault(spec.name, threading.Lock()):
             if spec.name in self._failures:

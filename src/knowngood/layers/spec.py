@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from knowngood.files import digest_of
 from knowngood.model import Frozen, Package
 
-Role = Literal["base", "image", "cuda", "compiler", "python", "torch", "pip", "conda", "cutlass"]
+Role = Literal["base", "image", "cuda", "compiler", "python", "torch", "pip", "conda", "cutlass", "prebuilt"]
 # Raise this when a provider lays its files out differently, so that old layers are not trusted.
 LAYOUT = 1
 

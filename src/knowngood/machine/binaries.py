@@ -43,7 +43,7 @@ def check_path(path: Path, torch: TorchVersion | None, executable: str | None) -
     with tempfile.TemporaryDirectory() as scratch:
         packages = _packages_at(path, Path(scratch).resolve())
         binaries = [elf for package in packages for elf in package.chosen or package.binaries]
-        host = _host_for(binaries, torch, None if torch else _interpreter(executable))
+        host = _host_for(binaries, torch, None if torch else _interpreter(executable or _python_around(path)))
         checked = [check(host.examine(package)) for package in packages]
         notes = what_was_not_checked(host) if isinstance(host, AssumedHost) else []
         notes += dict.fromkeys(note for each in checked for note in each.notes)
@@ -70,6 +70,12 @@ def _sites_around(place: Path) -> list[Path]:
     if inside := [folder for folder in [place, *place.parents][:8] if next(folder.glob("*.dist-info"), None)]:
         return inside[:1]
     return sorted(place.glob("lib/python*/site-packages"))
+
+
+def _python_around(path: Path) -> str | None:
+    """That of the environment which it is, or is installed in."""
+    prefixes = (site.parents[2] for site in _sites_around(path.resolve()) if site.match("lib/python*/site-packages"))
+    return next(filter(None, (shutil.which(prefix / "bin/python3") for prefix in prefixes)), None)
 
 
 def _has_a_library_in(distribution: Distribution, place: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from knowngood.causes import Cause, verdict_for
 from knowngood.diagnose import refit
 from knowngood.errors import UnavailableError
 from knowngood.fetch import index
@@ -9,7 +10,9 @@ from knowngood.fetch.places import Places
 from knowngood.machine.environment import Environment, Status
 from knowngood.machine.mending import Mender, Mending, needs_mending
 from knowngood.machine.settling import Change
+from knowngood.model import Finding
 from knowngood.progress import Progress
+from knowngood.verdicts import Verdict
 
 
 @dataclass(frozen=True)
@@ -68,3 +71,19 @@ def _how_to_build(status: Status, environment: Environment) -> str:
     if known and (known.repository or has_sdist):
         return f"{words}:\n  {refit.build_command(known)}"
     return f"{words}. The index has no source of it, so in a clone of its repository:\n  {refit.build_command(None)}"
+
+
+def with_the_plan(findings: list[Finding], checkup: Checkup, package: str | None) -> list[Finding]:
+    """For a pasted error: this environment's fix for the package that it names, or else for all that is broken."""
+    fixes = {status.name: status.findings[0].fix for status in checkup.packages if status.findings}
+    fix = fixes.get(package or "") or (checkup.plan.command if checkup.plan else None)
+    if not fix:
+        return findings
+    if checkup.mending.change and fix == checkup.mending.change.command:
+        fix = f"in this environment:\n  {fix}"
+    return [finding.but(fix=fix) if _is_of_an_environment(finding) else finding for finding in findings]
+
+
+def _is_of_an_environment(finding: Finding) -> bool:
+    of_loading = verdict_for(finding.cause) is Verdict.UNRESOLVED and finding.blame != "source"
+    return of_loading or finding.cause in (Cause.OPERATOR_MISSING, Cause.NO_KERNEL_IMAGE, Cause.DRIVER_TOO_OLD)

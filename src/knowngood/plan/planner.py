@@ -22,6 +22,7 @@ from knowngood.plan.lock import Asking, Lock
 from knowngood.plan.origins import take_snapshot
 from knowngood.plan.patching import Chosen, Patches
 from knowngood.plan.pins import Pins
+from knowngood.plan.prebuilt import PrebuiltWheels, traits_of_wheel
 from knowngood.plan.torch_builds import TorchBuild
 from knowngood.progress import Progress
 from knowngood.sources.snapshot import AppliedPatch, Snapshot
@@ -165,10 +166,16 @@ class Planner:
     def _take_snapshot(self, ref: str | None) -> Snapshot:
         return take_snapshot(self.project, ref, self.lock, self._outputs, self._progress)
 
+    @functools.cached_property
+    def _prebuilt(self) -> PrebuiltWheels | None:
+        return PrebuiltWheels(self.snapshot(None), self.lock) if self._config.build.prebuilt else None
+
     def _read_source(self, source: _Source) -> tuple[Snapshot, Traits]:
         ref, patches = source
         snapshot = self._patches.apply(patches, self.snapshot(ref))
         traits = read_traits(snapshot)
+        if self._config.build.prebuilt:
+            traits = traits_of_wheel(traits, snapshot)
         if self._config.build.kind == "wheel" and not traits.has_python_build:
             raise self.project.error(
                 ["source"],
@@ -204,6 +211,8 @@ class Planner:
             raise self.project.error(["matrix", "python"], f"cells need Python 3.8 or later, not {version}")
         if torch and version and (rule := rules.torch_wheel(version, torch)):
             return rule
+        if self._prebuilt and version and (rule := self._prebuilt.rule_against(version)):
+            return rule
         return _Toolchain(cuda, compiler, version, torch, own)
 
     def _rule_against(
@@ -237,7 +246,11 @@ class Planner:
         if not (torch or build.kind == "wheel" or build.requires or test.requires or test.pytest is not None):
             return None
         question = f"default python for torch {torch.version}" if torch else "default python"
-        return self.lock.answer(question, lambda: rules.default_python(torch))
+        offered = list(torch.pythons) if torch else []
+        if prebuilt := self._prebuilt:
+            question += f" and {self.snapshot(None).info.name}"
+            offered = [python for python in prebuilt.pythons if not torch or python in offered] or offered
+        return self.lock.answer(question, lambda: rules.default_python(offered))
 
     def _layers(self, axes: dict[str, str], chosen: _Toolchain, wheels: LayerSpec | None) -> dict[Role, LayerSpec]:
         pins, own, config = self._pins, chosen.own, self._config
@@ -253,6 +266,8 @@ class Planner:
             layers["python"] = own.get("python") or pins.python(chosen.python)
             if chosen.torch:
                 layers["torch"] = own.get("torch") or pins.torch(chosen.torch, chosen.python)
+            if self._prebuilt:
+                layers["prebuilt"] = self._prebuilt.layer(chosen.python)
         if wheels:
             layers["pip"] = wheels
         if config.build.conda:

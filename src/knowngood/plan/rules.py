@@ -1,7 +1,7 @@
 """What is certain to fail, and the values for axes that a config leaves out."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -99,9 +99,9 @@ def default_compiler(cuda: CudaVersion) -> CompilerVersion:
     return CompilerVersion("gcc", str(min(accepted, _NEWEST_DEFAULT_GCC)))
 
 
-def default_python(torch: TorchBuild | None) -> str:
-    """The default, else the newest before it that this torch has a wheel for, else the oldest after it."""
-    offered = [version for version in torch.pythons if numbers(version) >= OLDEST_PYTHON] if torch else []
+def default_python(with_wheels: Sequence[str]) -> str:
+    """The default, else the newest before it that there are wheels for, else the oldest after it."""
+    offered = [version for version in with_wheels if numbers(version) >= OLDEST_PYTHON]
     if older := [version for version in offered if numbers(version) <= numbers(DEFAULT_PYTHON)]:
         return older[-1]
     return offered[0] if offered else DEFAULT_PYTHON

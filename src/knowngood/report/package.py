@@ -1,5 +1,6 @@
 """The atlas's answer about one package, for a terminal."""
 
+import difflib
 import shlex
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
@@ -48,9 +49,8 @@ def how_to_install(entry: Entry, answer: Answer, query: Query, here: Query) -> l
 
 
 def render_absence(wanted: str, entry: Entry | None, packages: Sequence[str]) -> str:
+    known = difflib.get_close_matches(wanted, packages)
     if entry:
-        known = ", ".join(dict.fromkeys(release_of(cell, entry) for cell in entry.all_cells))
-    else:
-        known = ", ".join(packages) or "nothing"
-    absence = wrapped(f"the atlas has no results for {wanted}; it has {known}")
+        known = list(dict.fromkeys(release_of(cell, entry) for cell in entry.all_cells))
+    absence = wrapped(f"the atlas has no results for {wanted}" + f"; it has {', '.join(known)}" * bool(known))
     return f"{absence}\n  to find out: knowngood init --pypi {shlex.quote(wanted)} && knowngood run"

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from knowngood.data.symbol_index import load_index
 from knowngood.plan import rules
 from knowngood.sources.needs import Needs
 from knowngood.sources.survey.found import Survey
@@ -11,6 +12,7 @@ from knowngood.versions import Arch, TorchVersion, minor_of
 
 WORKFLOW = Path(__file__).with_name("workflow.yml")
 _PYTHONS = (rules.DEFAULT_PYTHON, "3.11", "3.10", "3.9", "3.13")
+_USUAL_TORCHES = ("2.7.1", "2.11.0")
 
 
 @dataclass(frozen=True)
@@ -108,5 +110,21 @@ def starter_config(survey: Survey, needs: Needs, source: dict[str, str]) -> str:
         "  nightly:  # `nox -s nightly`: new releases enter by themselves",
         "    sample: pairwise",
         '    matrix: {cuda: ">=12.6"' + ', torch: ">=2.7"' * survey.uses_torch + "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def prebuilt_config(release: str, needs: Needs) -> str:
+    """With a torch for CUDA 12 and one for 13 where its requirements allow them, and else the newest that they do."""
+    indexed, of_torch = load_index("torch").releases, Needs(needs.packages)
+    allowed = [v for v in indexed if not rules.own_requirements(of_torch, rules.DEFAULT_PYTHON, TorchVersion(v))]
+    torches = [version for version in allowed if version in _USUAL_TORCHES] or allowed[-1:] or ["latest"]
+    lines = [
+        "# `knowngood run` imports the published wheel with each torch, and builds nothing.",
+        f"source: {{pypi: {_value(release)}, kind: wheel}}",
+        "matrix:",
+        f'  torch: {_value(torches)}  # more: ">=2.9", latest',
+        "build: {prebuilt: true}",
+        *_test(Survey("wheel")),
     ]
     return "\n".join(lines) + "\n"

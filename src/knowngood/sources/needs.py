@@ -38,6 +38,11 @@ def needs_in_metadata(text: str) -> Needs:
     return Needs(requirements_in(headers.get_all("Requires-Dist", [])), headers.get("Requires-Python", ""))
 
 
+def wheel_needs(unpacked: Snapshot) -> Needs:
+    names = (name for name in unpacked.names if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+    return needs_in_metadata(next(map(unpacked.text, names), ""))
+
+
 def read_needs(snapshot: Snapshot, project: Mapping[str, Any], backend: str) -> Needs:
     """`project` is that table of pyproject.toml."""
     setup = _Setup(snapshot)

@@ -6,7 +6,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from knowngood.errors import UsageError
 from knowngood.fetch import git
-from knowngood.model import Source
+from knowngood.model import Package, Source
 from knowngood.redaction import redact
 from knowngood.sources import published
 from knowngood.sources.folder import list_source
@@ -15,7 +15,7 @@ from knowngood.sources.snapshot import Snapshot
 Origin = tuple[Path, dict[str, str]]  # its files on this machine, and the config's `source` for it
 
 
-def from_index(wanted: str) -> Origin:
+def from_index(wanted: str, wants_a_wheel: bool) -> Origin:
     """The config names the exact release, since that is the one which was read."""
     try:
         requirement = Requirement(wanted)
@@ -23,14 +23,19 @@ def from_index(wanted: str) -> Origin:
         raise UsageError(f"--pypi {wanted}: this is not a name such as torchsort or torchsort==0.1.10") from None
     if requirement.url:
         raise UsageError("--pypi takes a release on the index, not an address", "use --git for a repository")
+    package = published.pin_release(wanted, "wheel") if wants_a_wheel else _release_with_sources(wanted)
+    kind = {"kind": "wheel"} if package.file.endswith(".whl") else {}
+    return published.fetch_release(package, may_download=True), {"pypi": f"{package.name}=={package.version}", **kind}
+
+
+def _release_with_sources(wanted: str) -> Package:
     try:
-        package, kind = published.pin_release(wanted, "sdist"), {}
+        return published.pin_release(wanted, "sdist")
     except UsageError as no_sdist:
         try:  # a package that builds with load() carries its sources in its wheel
-            package, kind = published.pin_release(wanted, "wheel"), {"kind": "wheel"}
+            return published.pin_release(wanted, "wheel")
         except UsageError:
             raise no_sdist from None
-    return published.fetch_release(package, may_download=True), {"pypi": f"{package.name}=={package.version}", **kind}
 
 
 def from_repository(url: str, ref: str | None) -> Origin:

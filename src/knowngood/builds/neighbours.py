@@ -1,0 +1,67 @@
+"""Showing packages of a cell's layers in one folder, as an installer would have put them there."""
+
+import csv
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from importlib.metadata import PathDistribution
+from pathlib import Path, PurePosixPath
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import NormalizedName, canonicalize_name
+
+from knowngood.builds.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    info: Path  # its .dist-info folder
+    seen_in: str  # the folder that holds that, as the cell sees it
+
+    @property
+    def files(self) -> list[PurePosixPath]:
+        rows = csv.reader((PathDistribution(self.info).read_text("RECORD") or "").splitlines())
+        paths = (PurePosixPath(row[0]) for row in rows if row)
+        return [path for path in paths if path.parts[0] not in ("..", "/", "bin", "__pycache__", self.info.name)]
+
+
+def required_neighbours(workspace: Workspace, requirements: Iterable[str]) -> list[Neighbour]:
+    """Those of the cell's packages that these requirements bring, directly or not."""
+    at_hand = {
+        canonicalize_name(info.name.partition("-")[0]): Neighbour(info, seen_in)
+        for seen_in, folder in reversed(workspace.sites().items())
+        for info in folder.glob("*.dist-info")
+    }
+    python, found = workspace.specs["python"].version, {}
+    waiting = list(_wanted(requirements, python, ""))
+    for name, extra in waiting:
+        if name in at_hand:
+            found[name] = at_hand[name]
+            further = _wanted(PathDistribution(at_hand[name].info).requires or [], python, extra)
+            waiting += [each for each in further if each not in waiting]
+    return list(found.values())
+
+
+def _wanted(requirements: Iterable[str], python: str, extra: str) -> Iterator[tuple[NormalizedName, str]]:
+    """Each name by itself, and with each of its extras."""
+    markers = {"python_version": python, "python_full_version": f"{python}.0", "extra": extra}
+    for text in requirements:
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        if not requirement.marker or requirement.marker.evaluate(markers):
+            yield from ((canonicalize_name(requirement.name), each) for each in ["", *requirement.extras])
+
+
+def link_neighbours(neighbours: Collection[Neighbour], site: Path, own_folders: Collection[str]) -> None:
+    """A folder that several packages fill, such as `nvidia`, is linked file by file."""
+    files = {neighbour: neighbour.files for neighbour in neighbours}
+    owners = Counter([*own_folders, *(top for paths in files.values() for top in {path.parts[0] for path in paths})])
+    for neighbour, paths in files.items():
+        names = {str(path) if owners[path.parts[0]] > 1 else path.parts[0] for path in paths}
+        # uv takes no link for a .dist-info folder.
+        names.update(f"{neighbour.info.name}/{file.name}" for file in neighbour.info.iterdir())
+        for name in (name for name in sorted(names) if not (site / name).is_symlink() and not (site / name).exists()):
+            (site / name).parent.mkdir(parents=True, exist_ok=True)
+            (site / name).symlink_to(f"{neighbour.seen_in}/{name}")
