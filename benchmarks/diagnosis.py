@@ -3,9 +3,10 @@
 import tempfile
 from pathlib import Path
 
-from measure import KNOWNGOOD, best_of, example_project, install_layers, measure
+from measure import KNOWNGOOD, best_of, example_project, install_layers, measure, uv
 
 ERROR = "ImportError: _C.so: undefined symbol: _ZN3c104cuda9SetDeviceEi"
+PACKAGES = {"torch": "2.7.1", "torchvision": "0.22.1", "torchaudio": "2.7.1", "xformers": "0.0.31"}
 
 
 def main(folder: Path) -> None:
@@ -30,6 +31,15 @@ def main(folder: Path) -> None:
         print(
             f"{name}: {cost.seconds:.2f} s, {cost.seconds / torch.seconds:.2f} of import torch, {cost.megabytes:.0f} MB"
         )
+    whole_environment(layers["python"] / "bin/python3", folder / "whole")
+
+
+def whole_environment(python: Path, env: Path) -> None:
+    uv("venv", "--python", python, env)
+    uv("pip", "install", "--python", env, *(f"{name}=={version}" for name, version in PACKAGES.items()))
+    importing = best_of(5, env / "bin/python", "-c", f"import {', '.join(PACKAGES)}")
+    cost = best_of(5, *KNOWNGOOD, "check", "--env", env)
+    print(f"check --env: {cost.seconds:.2f} s, {cost.seconds / importing.seconds:.2f} of importing its packages")
 
 
 if __name__ == "__main__":

@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
+from uv import find_uv_bin
 
 from knowngood.config.load import load_project
+from knowngood.fetch.settings import client_environment
+from knowngood.fetch.uv import cache_folder
 from knowngood.layers.provision import Provisioner
 from knowngood.layers.spec import Role
 from knowngood.plan.lock import Asking
@@ -45,6 +48,10 @@ def measure(*argv: object, cwd: Path | None = None, env: dict[str, str] | None =
 
 def best_of(count: int, *argv: object, **options) -> Cost:
     return min((measure(*argv, **options) for _ in range(count)), key=lambda cost: cost.seconds)
+
+
+def uv(*arguments: object) -> None:
+    measure(find_uv_bin(), "--cache-dir", cache_folder(), *arguments, env=client_environment())
 
 
 def example_project(folder: Path, matrix: dict[str, object]) -> Plan:

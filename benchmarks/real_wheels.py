@@ -6,8 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import KNOWNGOOD
-from uv import find_uv_bin
+from measure import KNOWNGOOD, uv
 
 from knowngood.fetch.uv import cache_folder
 
@@ -47,10 +46,6 @@ found = [glob.glob(os.path.join(sysconfig.get_path("platlib"), pattern)) for pat
 assert all(found), found
 print(all(any(map(loads, paths)) for paths in found))
 """
-
-
-def uv(*arguments: object) -> None:
-    subprocess.run([find_uv_bin(), "-q", "--cache-dir", cache_folder(), *map(str, arguments)], check=True)
 
 
 def output(*argv: object) -> str:

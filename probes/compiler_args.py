@@ -85,16 +85,19 @@ def replace_flags(arguments: list[str], replacements: Mapping[str, str]) -> tupl
     return [word for words in replaced for word in words], changes
 
 
-def narrow_gencode(arguments: list[str], arch: str) -> tuple[list[str], list[str]]:
-    """Build for the cell's architecture alone. An `a` or `f` variant of it that the project names is kept."""
+def narrow_gencode(arguments: list[str], archs: str) -> tuple[list[str], list[str]]:
+    """Build for the cell's architectures alone. An `a` or `f` variant of one that the project names is kept."""
     kept, targets = split_off(arguments, *_ARCH_FLAGS)
     named = set(re.findall(r"(?:sm|compute)_(\d+[af]?)", " ".join(targets)))
-    number = arch.replace("+PTX", "").replace(".", "")
-    number = max((name for name in named if name.rstrip("af") == number), default=number)
-    if not named - {number}:
+    with_ptx = {}
+    for arch in archs.split(";"):
+        number = arch.replace("+PTX", "").replace(".", "")
+        with_ptx[max((name for name in named if name.rstrip("af") == number), default=number)] = "+PTX" in arch
+    if not named or named == set(with_ptx):
         return arguments, []
-    codes = [f"sm_{number}"]
-    if arch.endswith("+PTX"):
-        codes.append(f"compute_{number}")
-    flags = [f"-gencode=arch=compute_{number},code={code}" for code in codes]
-    return [*kept, *flags], [f"-gencode narrowed to sm_{number}"]
+    flags = [
+        f"-gencode=arch=compute_{number},code={kind}_{number}"
+        for number in with_ptx
+        for kind in (("sm", "compute") if with_ptx[number] else ("sm",))
+    ]
+    return [*kept, *flags], ["-gencode narrowed to " + ", ".join(f"sm_{number}" for number in with_ptx)]

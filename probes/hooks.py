@@ -1,7 +1,7 @@
 """Changes to torch in every Python process of a cell, each made only when its variable is set.
 
-KNOWNGOOD_BUILD_ARCH: device queries are answered with that architecture, so that a project which
-asks for a GPU while it builds still builds its kernels.
+KNOWNGOOD_BUILD_ARCH: device queries are answered with a GPU of each such architecture, so that a project
+which asks for a GPU while it builds still builds its kernels.
 KNOWNGOOD_JIT_BUILT: `load()` returns the library that the cell built, instead of building another.
 """
 
@@ -15,24 +15,26 @@ from typing import Any, Callable
 
 
 def _answer_device_queries(torch: Any) -> None:
-    major, minor = (int(part) for part in os.environ["KNOWNGOOD_BUILD_ARCH"].split("."))
-    name = f"NVIDIA sm_{major}{minor}"
-    device = types.SimpleNamespace(name=name, major=major, minor=minor, total_memory=16 << 30, multi_processor_count=80)
-    answers = {
-        "is_available": True,
-        "device_count": 1,
-        "current_device": 0,
-        "get_device_capability": (major, minor),
-        "get_device_name": name,
-        "get_device_properties": device,
-        "is_bf16_supported": major >= 8,
+    capabilities = [tuple(map(int, each.split("."))) for each in os.environ["KNOWNGOOD_BUILD_ARCH"].split(";")]
+
+    def properties(device: Any = None, **_: Any) -> Any:
+        major, minor = capabilities[device % len(capabilities) if isinstance(device, int) else 0]
+        name = f"NVIDIA sm_{major}{minor}"
+        return types.SimpleNamespace(
+            name=name, major=major, minor=minor, total_memory=16 << 30, multi_processor_count=80
+        )
+
+    answers: dict[str, Callable[..., object]] = {
+        "is_available": lambda: True,
+        "device_count": lambda: len(capabilities),
+        "current_device": lambda: 0,
+        "get_device_capability": lambda device=None: (properties(device).major, properties(device).minor),
+        "get_device_name": lambda device=None: properties(device).name,
+        "get_device_properties": properties,
+        "is_bf16_supported": lambda *_, **__: properties().major >= 8,
     }
-
-    def answering(answer: object) -> Callable[..., object]:
-        return lambda *_, **__: answer
-
     for query, answer in answers.items():
-        setattr(torch.cuda, query, answering(answer))
+        setattr(torch.cuda, query, answer)
 
 
 def _load_what_was_built(cpp_extension: Any) -> None:

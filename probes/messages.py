@@ -178,6 +178,20 @@ class LoadReport(NamedTuple):
     loads: Sequence[Load] = ()
 
 
+# Installing a wheel
+
+
+class InstallJob(NamedTuple):
+    served: str  # the folder of a package index
+    requirement: str
+    installers: Mapping[str, Sequence[str]]  # by name: its command, but for what to install and from where
+
+
+class InstallReport(NamedTuple):
+    broken_tools: Optional[str] = None
+    errors: Mapping[str, str] = {}  # by installer
+
+
 # Kernels
 
 

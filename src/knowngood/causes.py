@@ -99,6 +99,11 @@ class Cause(StrEnum):
         "A library that it needs was not found",
         "install that library",
     )
+    BUNDLED_LIBRARY = (
+        "bundled-library", None, "source",
+        "A wheel holds its own copy of one of torch's or the driver's libraries, or of the CUDA runtime",
+        "leave that file out of the wheel: a second copy in a process breaks torch's own",
+    )
     LIBSTDCXX_TOO_OLD = (
         "libstdcxx-too-old", _UNRESOLVED, "combination",
         "It was built with a newer gcc than the C++ runtime's",

@@ -250,6 +250,7 @@ class BuildRecord(Frozen):
     result: CellResult
     kernels: list[str] = []
     packages: list[str] = []
+    contents: str | None = None  # of a wheel: a digest of all its files
     compiled: list[str] = []
     supplied: dict[str, str] = {}  # soname to the path at which a container saw it
 
@@ -311,7 +312,7 @@ def _id_part(axis: str, value: str) -> str:
     if axis == "compiler":
         return "cc_system" if value == SYSTEM else value.replace("-", "")
     if axis == "arch":
-        return "sm" + value.replace(".", "")
+        return "sm" + value.replace(".", "").replace(";", "_")
     prefix = AXES.get(axis, axis)
     safe = re.sub(r"[^A-Za-z0-9._+]", "_", value)[:24]
     if safe != value:

@@ -161,3 +161,19 @@ class Arch:
     def code(self) -> str:
         """As nvcc spells it after `sm_`."""
         return f"{self.number}{self.suffix}"
+
+
+@dataclass(frozen=True)
+class ArchList:
+    """A value of the `arch` axis: one architecture, or several as in TORCH_CUDA_ARCH_LIST. The oldest comes first."""
+
+    members: tuple[Arch, ...]
+
+    def __str__(self) -> str:
+        return ";".join(map(str, self.members))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """One that is named twice, with and without its PTX, counts as with it."""
+        ordered = sorted(map(Arch.parse, text.split(";")), key=lambda arch: (arch.number, arch.suffix, arch.with_ptx))
+        return cls(tuple({arch.code: arch for arch in ordered}.values()))

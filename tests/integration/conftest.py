@@ -1,7 +1,9 @@
 import pytest
 import yaml
 from support import servers
+from support.extensions import Extensions
 from support.indexes import torch_wheel
+from support.project import WITH_TORCH, installed_layers
 
 
 @pytest.fixture
@@ -24,3 +26,21 @@ def fresh(project):
     }
     project.lock.write_text(yaml.safe_dump(lock))
     return project.write({"setup.py": "from torch.utils.cpp_extension import BuildExtension"})
+
+
+@pytest.fixture(scope="session")
+def torch_layers(tmp_path_factory):
+    return installed_layers(tmp_path_factory.mktemp("layers"), **WITH_TORCH)
+
+
+@pytest.fixture
+def extensions(torch_layers, tmp_path_factory):
+    return Extensions(torch_layers, tmp_path_factory.mktemp("extensions"))
+
+
+@pytest.fixture
+def own_index(server, tmp_path):
+    """The variables that leave every client the server alone, and knowngood an empty cache."""
+    address = f"{server.url}/simple"
+    places = {"UV_DEFAULT_INDEX": address, "PIP_INDEX_URL": address, "PIP_FIND_LINKS": "", "PIP_EXTRA_INDEX_URL": ""}
+    return places | {"KNOWNGOOD_CACHE": str(tmp_path / "cache"), "UV_NO_CACHE": "1", "PIP_NO_CACHE_DIR": "1"}

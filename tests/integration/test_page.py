@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -9,10 +10,12 @@ from support.results import atlas_entry, cell, grid, with_a_library_for_sm_80_al
 from support.skipping import skip_unless_ci
 
 from knowngood.config.values import normalize_pattern
+from knowngood.files import write_atomically
 from knowngood.model import Results
 from knowngood.report.atlas import write_site
 from knowngood.report.pages import write_reports
 from knowngood.results.lookup import look_up
+from knowngood.results.wheel_list import Served, Wheel, WheelList, digest_of_inputs
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +138,20 @@ def test_the_atlass_front_page_fits_a_phone_and_leads_to_each_cell(browser, tmp_
     page.locator("td a.failed").first.click()
     expect(page.locator("dialog")).to_contain_text("removed-api")
     page.close()
+
+
+def test_a_green_cell_links_to_its_wheel_with_a_command_for_where_the_page_lies(show, tmp_path):
+    results = grid()
+    green = next(each for each in results.cells if each.verdict == "loads" and not each.stale)
+    served = Served(cell=green.id, inputs=digest_of_inputs(green), index="cu12.6", cuda="12.6", torch=None)
+    empty = dict.fromkeys(["requires_python", "requires_torch"]) | {"archs": [], "patches": [], "size": 1}
+    name = {"file": "demo-1+cu.12.6-py3-none-any.whl", "package": "demo", "version": "1+cu.12.6"}
+    wheel = Wheel(**name, **empty, sha256="", metadata_sha256="", verdict="loads", notes=["<b>"], serves=[served])
+    write_atomically(tmp_path / "wheels/wheels.json", WheelList(wheels=[wheel]).model_dump_json())
+    dialog = show(results, f"cell={quote(green.id)}").locator("dialog")
+
+    expect(dialog.get_by_text(wheel.file)).to_have_attribute("href", f"wheels/cu12.6/demo/{quote(wheel.file)}")
+    expect(dialog).to_contain_text(
+        f"uv pip install demo==1+cu.12.6 --extra-index-url '{tmp_path.as_uri()}/wheels/cu12.6/'"
+    )
+    expect(dialog).to_contain_text("<b>")

@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import io
 import json
+import re
 import tarfile
 import zipfile
 from urllib.parse import quote
@@ -17,6 +18,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         missing = 403 if path.startswith(tuple(self.server.forbids_what_it_lacks)) else 404
         reply = self.server.routes.get(path, (missing, {}, b""))
         status, headers, body = reply() if callable(reply) else reply
+        if status == 200 and (asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
+            first, last = int(asked[1]), min(int(asked[2]), len(body) - 1)
+            status, headers = 206, {**headers, "Content-Range": f"bytes {first}-{last}/{len(body)}"}
+            body = body[first : last + 1]
+        self.server.bytes_sent += len(body) * (self.command != "HEAD")
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, str(value))
@@ -34,6 +40,7 @@ class Server(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.routes, self.requests, self.forbids_what_it_lacks = {}, [], set()
+        self.bytes_sent = 0
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.address}"
 

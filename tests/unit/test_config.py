@@ -36,6 +36,7 @@ def test_numbers_are_read_as_typed(load):
     [
         ("cuda", ["cu126", "12.6", "CUDA 12.6", "cuda-12.6", "12.6.3", "v12.6", "==12.6"], "12.6"),
         ("cuda", ["12.x", "12.*"], "12.*"),
+        ("arch", ["8.0;9.0+PTX", "9.0+ptx 8.0", "sm_80, sm 90 + PTX;", "8.0;9.0;9.0+PTX"], "8.0;9.0+PTX"),
         ("compiler", ["gcc12", "g++-12", "GCC 12", "gcc-12", "gcc==12"], "gcc-12"),
         ("compiler", ["clang++-18", "clang18"], "clang-18"),
         ("arch", ["sm_90", "9.0", "90", "SM90", "compute_90"], "9.0"),
@@ -176,3 +177,22 @@ def test_ids_are_safe_folder_names_and_differ(first, second):
     ids = [cell_id({"cuda": "12.6", "V": value}) for value in (first, second)]
     assert (ids[0] == ids[1]) == (first == second)
     assert all(letter.isalnum() or letter in "._+-" for letter in ids[0])
+
+
+@pytest.mark.parametrize(
+    ("text", "matches"), [("arch=9.0", True), ("arch>=8.6", True), ("arch=8.0;9.0", True), ("arch=8.6", False)]
+)
+def test_a_list_of_architectures_is_selected_whole_or_by_a_member(text, matches):
+    assert selects(parse_selector(text, []), {"arch": "8.0;9.0+PTX"}) == matches
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("source: {pypi: demo}", "needs a published wheel"),
+        ("source: {pypi: demo, kind: wheel}\npatches: a.patch", "as it is"),
+    ],
+)
+def test_prebuilt_goes_only_with_a_published_wheel_as_it_is(load, more, message):
+    with pytest.raises(ConfigError, match=message):
+        load(f"matrix: {{torch: 2.7}}\nbuild: {{prebuilt: true}}\n{more}")

@@ -5,10 +5,13 @@ import io
 import json
 import re
 import tarfile
+import threading
 
 import pytest
 from support.project import ROOT
 
+from knowngood import process
+from knowngood.cli.main import main
 from knowngood.fetch.archives import unpack
 from knowngood.messages import Failure, Load, LoadReport, decode, encode
 from knowngood.plan import rules
@@ -101,3 +104,15 @@ def test_the_architecture_page_names_functions_that_exist():
     assert len(named) >= 10
     for file, function in named:
         assert f"def {function}(" in (SOURCE / file).read_text(), file
+
+
+def test_a_bug_that_stops_the_other_cells_is_not_reported_as_an_interrupt(monkeypatch, capsys):
+    def fail(_):
+        process.stopping.set()
+        raise KeyError("cell")
+
+    monkeypatch.setattr(process, "stopping", threading.Event())
+    monkeypatch.setattr("knowngood.cli.main.handle_interrupts", lambda: None)
+    monkeypatch.setattr("knowngood.cli.schema.execute", fail)
+    assert main(["schema", "matrix"]) == 3
+    assert "a bug in knowngood: KeyError" in capsys.readouterr().err

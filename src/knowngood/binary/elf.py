@@ -6,6 +6,7 @@ thirty times faster on torch's libraries than its own iterator.
 
 import functools
 import io
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from elftools.elf.enums import ENUM_E_MACHINE
 from knowngood.errors import BinaryError
 from knowngood.platforms import PLATFORM
 
+LIBRARY_NAME = re.compile(r"\.so(\.[\d.]+)?$")
 _SYMBOL = struct.Struct("<IBBH16x")
 _LOCAL, _WEAK = 0, 2
 _HIDDEN_VISIBILITIES = (1, 2)

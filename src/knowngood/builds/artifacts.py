@@ -8,15 +8,14 @@ from typing import Literal
 
 from knowngood.binary import fatbin
 from knowngood.binary.archs import Target, gpus_that_run
-from knowngood.binary.elf import Elf, archive_members, is_for_this_processor
+from knowngood.binary.elf import LIBRARY_NAME, Elf, archive_members, is_for_this_processor
 from knowngood.builds.shim import Compilation
 from knowngood.data import facts
 from knowngood.errors import BinaryError
-from knowngood.files import file_sha256, walk_files
+from knowngood.files import digest_of, file_sha256, walk_files
 from knowngood.model import Artifact
 from knowngood.versions import CudaVersion
 
-_LIBRARY_NAME = re.compile(r"\.so(\.[\d.]+)?$")
 _LINKER_SCRIPT = re.compile(rb"/\* GNU ld script|INPUT|GROUP")
 
 
@@ -52,7 +51,7 @@ def find_artifacts(folder: Path, kernels: set[str], cuda: CudaVersion) -> list[A
 
 def _should_be_a_binary(path: Path) -> bool:
     """Those that are none then fail the build. Cubins, and programs for other processors, are a project's data."""
-    if not _LIBRARY_NAME.search(path.name):
+    if not LIBRARY_NAME.search(path.name):
         return is_for_this_processor(path)
     with path.open("rb") as stream:
         return not _LINKER_SCRIPT.match(stream.read(64))
@@ -93,3 +92,7 @@ def top_level_packages(folder: Path, artifacts: Iterable[Artifact]) -> list[str]
 
 def kernels_in(folder: Path, artifacts: Iterable[Artifact]) -> set[str]:
     return {name for each in artifacts if each.archs for name in fatbin.kernel_names(Elf(folder / each.path))}
+
+
+def digest_of_contents(folder: Path) -> str:
+    return digest_of([(path.relative_to(folder), file_sha256(path)) for path in walk_files(folder)])[:32]

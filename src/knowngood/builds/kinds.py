@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
+from knowngood.binary.elf import Elf, is_for_this_processor
+from knowngood.binary.run_paths import drop_run_paths
 from knowngood.config.schema import Build, Jit
 from knowngood.fetch import archives
+from knowngood.fetch.conda import RECORDED_PREFIX
 from knowngood.files import remove_tree, walk_files
 from knowngood.layers.spec import Role
 from knowngood.messages import JitSettings, Recipe, WheelSettings
@@ -39,6 +42,9 @@ class WheelBuild:
         for folder in target.glob("*.data/*lib"):
             shutil.copytree(folder, target, dirs_exist_ok=True)
             remove_tree(folder)
+        # conda-forge's Python and compilers add it. Done now, so that the bytes that get tested can be published.
+        for path in filter(is_for_this_processor, walk_files(target)):
+            drop_run_paths(Elf(path), lambda folder: folder.startswith(RECORDED_PREFIX))
         return [] if wheels else ["a wheel"]
 
 

@@ -12,7 +12,7 @@ from knowngood.model import AXES
 from knowngood.platforms import PLATFORM
 from knowngood.sources.snapshot import Snapshot
 from knowngood.sources.traits import Traits, force_switches_in
-from knowngood.versions import Arch
+from knowngood.versions import ArchList
 
 
 def force_switches(snapshot: Snapshot) -> dict[str, str]:
@@ -32,12 +32,12 @@ def expanded(chosen: Mapping[str, str], known: Mapping[str, str]) -> dict[str, s
     }
 
 
-def build_variables(workspace: Workspace, snapshot: Snapshot, arch: Arch, jobs: int) -> dict[str, str]:
+def build_variables(workspace: Workspace, snapshot: Snapshot, archs: ArchList, jobs: int) -> dict[str, str]:
     variables = {
-        "TORCH_CUDA_ARCH_LIST": str(arch),
-        "CUDAARCHS": arch.code if arch.with_ptx else f"{arch.code}-real",
-        "KNOWNGOOD_BUILD_ARCH": arch.capability,
-        "KNOWNGOOD_SM": arch.code,
+        "TORCH_CUDA_ARCH_LIST": str(archs),
+        "CUDAARCHS": ";".join(arch.code if arch.with_ptx else f"{arch.code}-real" for arch in archs.members),
+        "KNOWNGOOD_BUILD_ARCH": ";".join(arch.capability for arch in archs.members),
+        "KNOWNGOOD_SM": archs.members[0].code,
         "CUDA_PATH": workspace.seen("cuda_home"),
         "TORCH_EXTENSIONS_DIR": workspace.work("jit"),
         "TORCH_NO_COMPILER_WRAPPER": "1",

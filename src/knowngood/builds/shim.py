@@ -8,7 +8,7 @@ from knowngood.builds.workspace import Workspace
 from knowngood.config.schema import Workarounds
 from knowngood.files import passes_a_link, read_message, walk_files, write_message, write_script
 from knowngood.messages import CompilationRecord, ShimSettings
-from knowngood.versions import Arch
+from knowngood.versions import ArchList
 
 RECORDS = "out/compilations"
 
@@ -28,7 +28,7 @@ class Compilation:
     products: list[Path]
 
 
-def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: Arch) -> dict[str, str]:
+def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: ArchList) -> dict[str, str]:
     """Returns the variables that lead a build to them."""
     (workspace.folder / RECORDS).mkdir()
     write_message(workspace.folder / "shim.json", _settings(workspace, sharing, workarounds, arch))
@@ -45,7 +45,7 @@ def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workaroun
     return {"CC": workspace.work(cc), "CXX": named_cxx, "CUDACXX": workspace.seen("cuda_home", "bin/nvcc")}
 
 
-def _settings(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: Arch) -> ShimSettings:
+def _settings(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: ArchList) -> ShimSettings:
     cc, cxx = workspace.compilers()
     compiler, toolkit = workspace.specs["compiler"].identity, workspace.specs["cuda"].identity
     is_on_host = workspace.engine.name == "host"

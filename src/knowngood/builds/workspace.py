@@ -21,7 +21,7 @@ from knowngood.versions import CompilerVersion
 
 WORK, CUDA_HOME, LAYERS = "/work", "/usr/local/cuda", "/opt/knowngood"
 REPORT = "out/report.json"
-_ONLY_STUBS = "driver"
+ONLY_STUBS = "driver"
 
 
 class Workspace:
@@ -97,7 +97,7 @@ class Workspace:
 
     def library_folders(self, with_toolkit: bool = True) -> list[str]:
         """The toolkit's and the extra conda packages' libraries, which are searched last."""
-        folders = [self.seen("cuda_home", "lib64") if with_toolkit else self.work(_ONLY_STUBS)]
+        folders = [self.seen("cuda_home", "lib64") if with_toolkit else self.work(ONLY_STUBS)]
         if "conda" in self.specs:
             folders += [self.seen("conda", f"{PLATFORM.cuda_target}/lib"), self.seen("conda", "lib")]
         return folders
@@ -107,7 +107,8 @@ class Workspace:
         remove_tree(self.folder)
         for name in ("home", "tmp", "out", "cuda/bin"):
             (self.folder / name).mkdir(parents=True)
-        self._link_toolkit()
+        if "cuda" in self.specs:
+            self._link_toolkit()
         if "python" in self.specs:
             self._make_environment()
 
@@ -117,8 +118,8 @@ class Workspace:
         names = [*(entry.name for entry in toolkit.iterdir() if entry.name != "bin")]
         for name in [*names, *(f"bin/{entry.name}" for entry in (toolkit / "bin").iterdir())]:
             (self.folder / "cuda" / name).symlink_to(self.seen("cuda", name))
-        (self.folder / _ONLY_STUBS).mkdir()
-        (self.folder / _ONLY_STUBS / "stubs").symlink_to(self.seen("cuda", "lib64/stubs"))
+        (self.folder / ONLY_STUBS).mkdir()
+        (self.folder / ONLY_STUBS / "stubs").symlink_to(self.seen("cuda", "lib64/stubs"))
 
     def sites(self) -> dict[str, Path]:
         """The folders of installed packages, as the cell sees them, each with its place on this machine."""
@@ -127,21 +128,27 @@ class Workspace:
         own = system.current_python().site if self._is_system("torch") else []
         return {self.seen(role): self.paths[role] for role in layers} | {folder: Path(folder) for folder in own}
 
-    def _make_environment(self) -> None:
-        """A virtual environment whose packages are the layers, written directly because that takes no time."""
-        spec, env = self.specs["python"], self.folder / "env"
+    def make_empty_environment(self, name: str) -> Path:
+        """A virtual environment, written directly because that takes no time. Returns its folder of packages."""
+        spec, env = self.specs["python"], self.folder / name
         real = python_executable(spec, Path(self.seen("python")))
         if self._is_system("python"):
             real = real.resolve()  # out of its own virtual environment
         site = env / f"lib/python{spec.version}/site-packages"
         site.mkdir(parents=True)
         (env / "bin").mkdir()
-        for name in ("python", "python3", f"python{spec.version}"):
-            (env / "bin" / name).symlink_to(real)
+        for program in ("python", "python3", f"python{spec.version}"):
+            (env / "bin" / program).symlink_to(real)
         (env / "pyvenv.cfg").write_text(f"home = {real.parent}\ninclude-system-site-packages = false\n")
+        (site / "pip.pth").write_text("".join(self._bundled_pip()))
+        return site
+
+    def _make_environment(self) -> None:
+        """The one whose packages are the layers."""
+        site, env = self.make_empty_environment("env"), self.folder / "env"
         shutil.copy(PROBES / "hooks.py", site / "_knowngood_hooks.py")
         lines = [f"import site; site.addsitedir({folder!a})" for folder in self.sites()]
-        (site / "layers.pth").write_text("\n".join([*lines, *self._bundled_pip(), "import _knowngood_hooks\n"]))
+        (site / "layers.pth").write_text("\n".join([*lines, "import _knowngood_hooks\n"]))
         for name in ("pip", "pip3"):
             write_script(env / "bin" / name, f'#!/bin/sh\nexec {shlex.quote(self.python)} -m pip "$@"\n')
 
@@ -149,11 +156,11 @@ class Workspace:
         """Every Python carries one as a wheel, from which it runs as it is."""
         wheels = self.paths["python"].glob(f"lib/python{self.specs['python'].version}/ensurepip/_bundled/pip-*.whl")
         seen = (self.seen("python", str(wheel.relative_to(self.paths["python"]))) for wheel in wheels)
-        return [f"import sys; sys.path.append({path!a})" for path in seen]
+        return [f"import sys; sys.path.append({path!a})\n" for path in seen]
 
     def variables(self) -> dict[str, str]:
         path = [self.work("env/bin"), self.work("shims"), self.seen("cuda_home", "bin")]
-        if not self._is_system("compiler"):
+        if "compiler" in self.specs and not self._is_system("compiler"):
             path.append(self.seen("compiler", compiler.TOOLS))
         path += [self.seen(role, "bin") for role in ("pip", "torch", "conda", "base") if role in self.specs]
         if self._is_system("python"):

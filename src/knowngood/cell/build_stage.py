@@ -128,8 +128,10 @@ def _collect(job: CellJob, workspace: Workspace, seen: Observations) -> list[Fin
         found, kernels = _what_was_installed(target, config, seen)
     except UsageError as error:
         return [Finding.of(Cause.ARTIFACT_MISSING, "what the build made can't be read", error.message)]
-    packages = artifacts.top_level_packages(target, found) if config.kind == "wheel" else []
-    seen.record = seen.record.but(kernels=sorted(kernels), packages=packages)
+    seen.record = seen.record.but(kernels=sorted(kernels))
+    if config.kind == "wheel":
+        packages = artifacts.top_level_packages(target, found)
+        seen.record = seen.record.but(packages=packages, contents=artifacts.digest_of_contents(target))
     seen.add(artifacts=found)
     fix = "check `build.run` and `build.artifacts`; a bare `make` may only print its help" if config.run else ""
     message = "the build ended well, and did not make"

@@ -1,13 +1,13 @@
 """For each value of `build.device_code`, the proof that a build has something for a GPU to run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from knowngood.binary.archs import how_it_runs
 from knowngood.builds import device_code
 from knowngood.causes import Cause
 from knowngood.cell.job import CellJob, Observations
 from knowngood.model import ONLY_FOR, Artifact, Finding
-from knowngood.versions import Arch
+from knowngood.versions import Arch, ArchList
 
 _SWITCH_ON = (
     "set the project's own switch for a CUDA build in `build.env`; it built for the CPU, or used a prebuilt file"
@@ -24,6 +24,23 @@ def left_cuda_out(message: str, evidence: str, form: str) -> Finding:
     return Finding.of(Cause.NO_DEVICE_CODE, message, evidence, fix)
 
 
+def _prove_archs(with_kernels: Sequence[Artifact], archs: ArchList, seen: Observations) -> Finding | None:
+    for arch in archs.members:
+        if unfit := _prove_arch(with_kernels, arch, seen):
+            return unfit
+    if len(archs.members) > 1:
+        seen.note(*_less_than_listed([name for artifact in with_kernels for name in artifact.archs], archs))
+    return None
+
+
+def _less_than_listed(held: Sequence[str], archs: ArchList) -> Iterator[str]:
+    for arch in archs.members:
+        if how_it_runs(held, arch.capability) == "ptx":
+            yield f"it holds no machine code for sm_{arch.code}, whose driver must compile the PTX"
+        if arch.with_ptx and not any(name.startswith("compute_") for name in held):
+            yield f"it holds no PTX although {arch} asks for it, so later GPUs can't run it"
+
+
 def _prove_arch(with_kernels: Sequence[Artifact], arch: Arch, seen: Observations) -> Finding | None:
     unfit = [artifact for artifact in with_kernels if not how_it_runs(artifact.archs, arch.capability)]
     held = [f"{artifact.path} {ONLY_FOR} {', '.join(artifact.archs)}" for artifact in unfit]
@@ -38,7 +55,7 @@ def _prove_arch(with_kernels: Sequence[Artifact], arch: Arch, seen: Observations
 
 def prove_linked(job: CellJob, seen: Observations) -> Finding | None:
     with_kernels = [artifact for artifact in seen.cell.artifacts if artifact.archs and seen.record.kernels]
-    return _prove_arch(with_kernels, job.planned.arch, seen)
+    return _prove_archs(with_kernels, job.planned.arch, seen)
 
 
 def _prove_files(job: CellJob, seen: Observations) -> Finding | None:
@@ -55,7 +72,7 @@ def _prove_files(job: CellJob, seen: Observations) -> Finding | None:
     else:
         message = "the build neither compiled its device files nor any code that loads them"
         return left_cuda_out(message, f"it only copied {_names(files)}", "files")
-    if unfit := _prove_arch(files, job.planned.arch, seen):
+    if unfit := _prove_archs(files, job.planned.arch, seen):
         return unfit
     seen.note(f"its kernels are in {_names(files)}, {origin}. Only a GPU shows that they load")
     return None

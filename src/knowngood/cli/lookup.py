@@ -130,7 +130,7 @@ def _answer_from_wheels(options: argparse.Namespace, wanted: atlas.Wanted) -> in
     from knowngood.data.symbol_index import load_index
     from knowngood.fetch.places import Places
     from knowngood.machine.wheel_lookup import WheelAnswers, look_up_wheels
-    from knowngood.report.wheels import render_wheel_answers
+    from knowngood.report.wheel_answers import render_wheel_answers
 
     newest = CellResult(id="", axes={"torch": load_index("torch").releases[-1]})
     asked, here = _asked(options, [newest]), _from_this_machine(options)

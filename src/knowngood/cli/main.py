@@ -9,8 +9,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from knowngood import __version__, process
-from knowngood.cli.interrupts import handle_interrupts
+from knowngood import __version__
+from knowngood.cli.interrupts import handle_interrupts, was_signalled
 from knowngood.errors import EXIT_ERROR, EXIT_INTERRUPTED, KnowngoodError, StoppedError
 from knowngood.redaction import redact
 from knowngood.redirects import remembering_redirects
@@ -21,6 +21,7 @@ COMMANDS = {
     "plan": "list the cells, those ruled out, and the download cost; build nothing",
     "run": "build and test every cell, and write the reports",
     "fix": "port the source to the cells that fail, and prove the patch",
+    "wheels": "publish the green cells' wheels, with a package index for each CUDA and torch",
     "report": "render stored results again",
     "lookup": "find known-good combinations, or the nearest one",
     "patch": "give the atlas's port of a published package, as a diff or as a folder",
@@ -39,7 +40,8 @@ COMMANDS = {
 }
 _EXAMPLES = """examples:
   knowngood init && knowngood run
-  knowngood run --only torch=2.7.1,cuda=12.*
+  knowngood check --env
+  knowngood lookup xformers --torch 2.7.1
   python -c "import my_extension" 2>&1 | knowngood explain"""
 
 
@@ -86,7 +88,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except Exception as error:
-        if process.stopping.is_set():  # writing to a closed terminal failed while the run ended
+        if was_signalled.is_set():  # writing to a closed terminal failed while the run ended
             return EXIT_INTERRUPTED
         if os.environ.get("KNOWNGOOD_TRACEBACK"):
             raise

@@ -54,6 +54,12 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--jobs", type=positive, metavar="N", help="compilers at once; default: one for each core")
 
 
+def add_cache_limit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cache-limit", type=byte_size, metavar="SIZE", help="keep the cache within this, such as 20GB"
+    )
+
+
 def add_require(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--require", choices=("loads", "verified"), help="the least verdict that is good")
 

@@ -34,12 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="start no cell after this time, such as 90m; `boundaries` spends what is left on its gaps",
     )
     parser.add_argument("--no-cache", action="store_true", help="reuse no result and no object")
-    parser.add_argument(
-        "--cache-limit",
-        type=shared.byte_size,
-        metavar="SIZE",
-        help="keep the cache within this, such as 20GB",
-    )
+    shared.add_cache_limit(parser)
     parser.add_argument(
         "--confirm-imports", action="store_true", help="really import each binary under the matrix's other torches"
     )

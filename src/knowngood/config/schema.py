@@ -34,6 +34,10 @@ def _path_means_file(patch: Any) -> Any:
     return {"file": patch} if isinstance(patch, str) else patch
 
 
+def _list_means_one_value(archs: Any) -> Any:
+    return ";".join(map(str, archs)) if isinstance(archs, list) else archs
+
+
 def _axis(name: str) -> AfterValidator:
     return AfterValidator(functools.partial(values.normalize, name))
 
@@ -157,7 +161,7 @@ class Axes(Section):
     cutlass: Annotated[list[Annotated[str, _axis("cutlass")]], OneOrMore] = []
     compiler: Annotated[list[Annotated[str, _axis("compiler")]], OneOrMore] = []
     python: Annotated[list[Annotated[str, _axis("python")]], OneOrMore] = []
-    arch: Annotated[list[Annotated[str, _axis("arch")]], OneOrMore] = []
+    arch: Annotated[list[Annotated[str, BeforeValidator(_list_means_one_value), _axis("arch")]], OneOrMore] = []
     ref: Annotated[list[Annotated[str, _axis("ref")]], OneOrMore] = []
     vars: dict[Annotated[str, AfterValidator(_own_axis)], Texts] = {}
 

@@ -11,6 +11,7 @@ from knowngood.versions import (
     NIGHTLY,
     NUMBER,
     Arch,
+    ArchList,
     CompilerVersion,
     TorchVersion,
     is_release,
@@ -102,9 +103,14 @@ def _compiler(text: str) -> str:
 def _arch(text: str) -> str:
     match = _ARCH.fullmatch(text)
     if not match:
-        raise ValueError("is not a GPU architecture; write it like 8.0, sm_90, 9.0a or 8.0+PTX")
+        raise ValueError('is not a GPU architecture; write it like 8.0, sm_90, 9.0a, 8.0+PTX or "8.0;9.0"')
     digits = "".join(filter(None, match.groups()[:4]))
     return str(Arch(int(digits), match[5], with_ptx=bool(match[6])))
+
+
+def _arch_list(text: str) -> str:
+    names = re.findall(r"[^\s;,]+", re.sub(r"\b(sm|compute|cc)\s+|\s*(\+)\s*", r"\1\2", text))
+    return str(ArchList.parse(";".join(map(_arch, names or [""]))))
 
 
 def git_ref(text: str) -> str:
@@ -133,7 +139,7 @@ def normalize(axis: str, text: str) -> str:
         if axis in _SPELLINGS:
             return SYSTEM if plain == SYSTEM else _SPELLINGS[axis](plain)
         if axis == "arch":
-            return _arch(plain)
+            return _arch_list(text.lower())
         if axis == "cutlass":
             return _cutlass(text.strip())
         return git_ref(text.strip()) if axis == "ref" else text
@@ -178,6 +184,13 @@ def _torch_matches(pattern: TorchVersion, value: TorchVersion) -> bool:
     return version_matches(pattern.release, value.release)
 
 
+def _arch_matches(pattern: str, value: str) -> bool:
+    """One architecture or a range matches a list by any of its members."""
+    if is_range(pattern):
+        return any(version_matches(pattern, member) for member in value.split(";"))
+    return any(pattern in (each, each.replace("+PTX", "")) for each in [value, *value.split(";")])
+
+
 def value_matches(axis: str, pattern: str, value: str) -> bool:
     if pattern in (value, "*"):
         return True
@@ -187,7 +200,7 @@ def value_matches(axis: str, pattern: str, value: str) -> bool:
         wanted, found = CompilerVersion.parse(pattern), CompilerVersion.parse(value)
         return wanted.family == found.family and version_matches(wanted.release, found.release)
     if axis == "arch":
-        return version_matches(pattern, value) if is_range(pattern) else pattern == value.removesuffix("+PTX")
+        return _arch_matches(pattern, value)
     if axis in ("cuda", "python") or (axis == "cutlass" and is_release(value)):
         return version_matches(pattern, value)
     if axis in ("cutlass", "ref") and all(re.fullmatch(r"[0-9a-f]{7,40}", text) for text in (pattern, value)):

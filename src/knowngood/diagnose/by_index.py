@@ -22,6 +22,11 @@ def needs_torch(binaries: Sequence[Elf]) -> bool:
     return bool(_torch_needs(binaries))
 
 
+def is_on_stable_abi(binaries: Sequence[Elf]) -> bool:
+    """Whether all that they take from torch are the C functions that it keeps from release to release."""
+    return all(name.startswith(("aoti_torch_", "torch_")) for name in _torch_needs(binaries))
+
+
 def links_with(binaries: Sequence[Elf]) -> list[str]:
     """The indexed releases whose default wheel exports every torch symbol that these need."""
     index = load_index("torch")

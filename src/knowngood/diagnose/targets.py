@@ -3,17 +3,16 @@
 import re
 from pathlib import Path
 
-from knowngood.binary.elf import Elf, is_elf, is_for_this_processor, read_elf
+from knowngood.binary.elf import LIBRARY_NAME, Elf, is_elf, is_for_this_processor, read_elf
 from knowngood.errors import BinaryError
 from knowngood.fetch import archives
 from knowngood.files import walk_files
 
-_LIBRARY = re.compile(r"\.so(\.[\d.]+)?$")
 _TELLS_OF_THEM = re.compile(r"\.dist-info/(METADATA|WHEEL)$|/(__init__|version)\.py$")
 
 
 def _may_be_binary(name: str) -> bool:
-    return bool(_LIBRARY.search(name)) or "." not in name.rpartition("/")[2]
+    return bool(LIBRARY_NAME.search(name)) or "." not in name.rpartition("/")[2]
 
 
 def is_wheel(path: Path) -> bool:

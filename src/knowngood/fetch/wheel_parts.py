@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from knowngood.binary import fatbin
-from knowngood.binary.elf import Elf, is_for_this_processor
+from knowngood.binary.elf import LIBRARY_NAME, Elf, is_for_this_processor
 from knowngood.binary.outline import outline_of
 from knowngood.errors import BinaryError
 from knowngood.fetch import archives
@@ -20,7 +20,6 @@ from knowngood.files import cache_root, digest_of, replacing, write_atomically
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA$")
 _SMALL_AND_TELLING = re.compile(r"[^/]+(\.dist-info/(METADATA|WHEEL)|/version\.py)$")
-_LIBRARY = re.compile(r"\.so(\.[\d.]+)?$")
 _ARCHS = "archs.json"
 
 
@@ -98,14 +97,14 @@ def outline_folder(file: IndexFile, announce: Callable[[int], None]) -> Path:
 
 
 def _fill(folder: Path, wheel: zipfile.ZipFile, file: IndexFile, announce: Callable[[int], None]) -> None:
-    wanted = [m for m in wheel.infolist() if _LIBRARY.search(m.filename) or _SMALL_AND_TELLING.match(m.filename)]
+    wanted = [m for m in wheel.infolist() if LIBRARY_NAME.search(m.filename) or _SMALL_AND_TELLING.match(m.filename)]
     announce(sum(member.compress_size for member in wanted))
     archs: dict[str, None] = {}
     for path in archives.unpack_members(wheel, wanted, Path(file.filename), folder):
-        if _LIBRARY.search(path.name) and is_for_this_processor(path):
+        if LIBRARY_NAME.search(path.name) and is_for_this_processor(path):
             archs |= dict.fromkeys(map(str, fatbin.kernel_targets(Elf(path))))
             path.write_bytes(outline_of(path))
-        elif _LIBRARY.search(path.name):
+        elif LIBRARY_NAME.search(path.name):
             path.unlink()
     write_atomically(folder / _ARCHS, json.dumps(list(archs)))
 

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from knowngood.fetch import conda, uv
+from knowngood.fetch import conda, settings, uv
 from knowngood.files import walk_files, write_script
 from knowngood.layers.spec import LayerSpec
 from knowngood.process import run_tool
@@ -37,7 +37,9 @@ def compile_what_probes_import(prefix: Path) -> None:
 
 def install_requirements(spec: LayerSpec, target: Path, python: Path, on_status: Callable[[str], None]) -> None:
     if spec.packages:
-        uv.Uv().install(spec.packages, target, python, {}, on_status)
+        # A published wheel was locked from the default index, which an extra one would outrank.
+        first = [settings.default_index()] if spec.role == "prebuilt" else []
+        uv.Uv(first).install(spec.packages, target, python, {}, on_status)
     make_scripts_portable(target)
 
 

@@ -15,12 +15,11 @@ from urllib.request import url2pathname
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from knowngood.binary.elf import is_for_this_processor, read_elf
+from knowngood.binary.elf import LIBRARY_NAME, is_for_this_processor, read_elf
 from knowngood.binary.outline import uses_torch_or_cuda
 from knowngood.data import packages
 from knowngood.diagnose.package import BinaryPackage, Metadata
 
-LIBRARY = re.compile(r"\.so(\.[\d.]+)?$")
 _INFO = re.compile(r"([^-]+)(?:-([^-]+))?.*\.(dist-info|egg-info|egg)")
 _LIBRARY_ROW = re.compile(r'(?m)^.*\.so[\d.]*"?,.*$')
 _NVIDIAS = re.compile(
@@ -96,7 +95,7 @@ class Distribution:
     def recorded(self) -> dict[Path, str]:
         """The libraries that the installer wrote, each with its size where it gave one."""
         rows = csv.reader(_LIBRARY_ROW.findall(self.read("RECORD")))
-        sizes = {row[0]: row[-1] for row in rows if LIBRARY.search(row[0])}
+        sizes = {row[0]: row[-1] for row in rows if LIBRARY_NAME.search(row[0])}
         return {Path(os.path.normpath(self.site / name)): size for name, size in sizes.items()}
 
     @functools.cached_property
@@ -141,13 +140,15 @@ class Distribution:
 
 def libraries_under(place: Path) -> Iterator[Path]:
     """Without what a build left behind in a source folder, and the environments in it."""
-    if place.is_file() and LIBRARY.search(place.name):
+    if place.is_file() and LIBRARY_NAME.search(place.name):
         yield place
     for parent, folders, names in os.walk(place):
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in _NOT_INSTALLED_FROM)
         if "pyvenv.cfg" in names:
             folders.clear()
-        yield from (path for name in sorted(names) if LIBRARY.search(name) and (path := Path(parent, name)).is_file())
+        yield from (
+            path for name in sorted(names) if LIBRARY_NAME.search(name) and (path := Path(parent, name)).is_file()
+        )
 
 
 def _recorded_in(site: Path, python: str | None) -> Iterator[Distribution]:

@@ -47,7 +47,7 @@ def _link_or_copy(source: str, target: str) -> None:
     """Installers replace files and never write into them, so the environment's own stay as they are."""
     Path(target).unlink(missing_ok=True)
     try:
-        os.link(source, target)
+        os.link(os.path.realpath(source), target)
     except OSError:
         shutil.copy2(source, target)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,9 +75,18 @@ def copy_path(patch: AppliedPatch) -> str:
     return f"patches/{patch.digest[:12]}-{Path(patch.name).name}"
 
 
-def keep_copies(project: Project, folder: Path) -> None:
-    """Whoever reads published results has no other way to the patches."""
+def _readable(project: Project) -> Iterator[Patch]:
     for number in range(len(project.config.patches)):
         with contextlib.suppress(UsageError):  # a cell that needs it says so
-            patch = _read(project, number)
-            write_atomically(folder / copy_path(patch.applied), encoded(patch.text))
+            yield _read(project, number)
+
+
+def texts_of(project: Project) -> dict[str, bytes]:
+    """By the names that a result lists."""
+    return {patch.name: encoded(patch.text) for patch in _readable(project)}
+
+
+def keep_copies(project: Project, folder: Path) -> None:
+    """Whoever reads published results has no other way to the patches."""
+    for patch in _readable(project):
+        write_atomically(folder / copy_path(patch.applied), encoded(patch.text))

@@ -27,7 +27,7 @@ from knowngood.plan.torch_builds import TorchBuild
 from knowngood.progress import Progress
 from knowngood.sources.snapshot import AppliedPatch, Snapshot
 from knowngood.sources.traits import Traits, read_traits
-from knowngood.versions import Arch, CompilerVersion, CudaVersion, TorchVersion, numbers
+from knowngood.versions import ArchList, CompilerVersion, CudaVersion, TorchVersion, numbers
 
 _Source = tuple[str | None, Chosen]  # a ref, and the patches over it
 
@@ -37,7 +37,7 @@ class PlannedCell:
     cell: Cell
     snapshot: Snapshot
     traits: Traits
-    arch: Arch
+    arch: ArchList
     layers: dict[Role, LayerSpec] = field(default_factory=dict)
     ruled_out: rules.Rule | None = None
     unavailable: UnavailableError | None = None
@@ -160,8 +160,8 @@ class Planner:
             defaults["python"] = self._default_python(self.catalog.torch.fitting(torch, cuda) if torch else None) or ""
         return self._patches.choose(defaults | values)
 
-    def _arch(self, axes: dict[str, str]) -> Arch:
-        return Arch.parse(axes.get("arch") or self.lock.answer("default arch", lambda: rules.DEFAULT_ARCH))
+    def _arch(self, axes: dict[str, str]) -> ArchList:
+        return ArchList.parse(axes.get("arch") or self.lock.answer("default arch", lambda: rules.DEFAULT_ARCH))
 
     def _take_snapshot(self, ref: str | None) -> Snapshot:
         return take_snapshot(self.project, ref, self.lock, self._outputs, self._progress)
@@ -186,7 +186,7 @@ class Planner:
             raise self.project.error(["test", "compare"], f"the source has no file {compare}, or git ignores it")
         return snapshot, traits
 
-    def _choose(self, axes: dict[str, str], arch: Arch, traits: Traits) -> _Toolchain | rules.Rule:
+    def _choose(self, axes: dict[str, str], arch: ArchList, traits: Traits) -> _Toolchain | rules.Rule:
         roles: tuple[Role, ...] = ("cuda", "compiler", "python", "torch")
         own = {role: self._own(role) for role in roles if axes.get(role) == SYSTEM}
         if "torch" in own:
@@ -216,7 +216,7 @@ class Planner:
         return _Toolchain(cuda, compiler, version, torch, own)
 
     def _rule_against(
-        self, cuda: CudaVersion, compiler: CompilerVersion, arch: Arch, torch: TorchVersion | None, traits: Traits
+        self, cuda: CudaVersion, compiler: CompilerVersion, arch: ArchList, torch: TorchVersion | None, traits: Traits
     ) -> rules.Rule | None:
         """The rules that need no index."""
         # A project can pass -allow-unsupported-compiler, and then nvcc's range is no longer certain.

@@ -11,12 +11,13 @@ from knowngood.layers.requirements import Obstacle, applying
 from knowngood.plan.catalog import OLDEST_PYTHON
 from knowngood.plan.torch_builds import TorchBuild
 from knowngood.sources.needs import Needs
-from knowngood.versions import NIGHTLY, Arch, CompilerVersion, CudaVersion, TorchVersion, numbers
+from knowngood.versions import NIGHTLY, ArchList, CompilerVersion, CudaVersion, TorchVersion, numbers
 
 # With PTX, so that any newer GPU can run a cell that names no architecture.
 DEFAULT_ARCH = "8.0+PTX"
 DEFAULT_PYTHON = "3.12"
-_NEWEST_DEFAULT_GCC = 13
+# What gcc 13 builds can need a libstdc++ that Ubuntu 22.04 and Debian 12 lack, so that its wheels don't suit them.
+_NEWEST_DEFAULT_GCC = 12
 _OWN_REQUIREMENTS = "package-requirements"
 _MOST_PATCHES = 30
 _SUFFIX_SINCE = {"a": CudaVersion(12, 0), "f": CudaVersion(12, 9)}
@@ -36,11 +37,12 @@ def compiler_range(cuda: CudaVersion, compiler: CompilerVersion) -> Rule | None:
     return None
 
 
-def toolkit_arch(cuda: CudaVersion, arch: Arch) -> Rule | None:
+def toolkit_arch(cuda: CudaVersion, archs: ArchList) -> Rule | None:
     known = facts.cuda_releases().get(cuda)
-    too_early = cuda < _SUFFIX_SINCE.get(arch.suffix, cuda)
-    if known and (arch.capability not in known.archs or too_early):
-        return Rule("arch-not-in-toolkit", f"nvcc {cuda} has no sm_{arch.code}")
+    for arch in archs.members:
+        too_early = cuda < _SUFFIX_SINCE.get(arch.suffix, cuda)
+        if known and (arch.capability not in known.archs or too_early):
+            return Rule("arch-not-in-toolkit", f"nvcc {cuda} has no sm_{arch.code}")
     return None
 
 

@@ -11,12 +11,15 @@ from knowngood.data import facts
 from knowngood.model import CellResult, Results
 from knowngood.report import summary
 from knowngood.report.lookup import evidence_of
+from knowngood.report.wheels import for_a_page
 from knowngood.results import lookup
 from knowngood.results.blame import blame_axes
 from knowngood.results.gpus import cautions, least_driver
 from knowngood.results.history import Entry
 from knowngood.results.routes import how_to_change, update_driver
+from knowngood.results.wheel_list import Served, WheelList, digest_of_inputs
 from knowngood.verdicts import BUILT, GOOD
+from knowngood.versions import natural_key
 
 if TYPE_CHECKING:
     import jinja2
@@ -79,13 +82,34 @@ def template(name: str) -> "jinja2.Template":
     return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(name)
 
 
-def render_page(results: Results, history: Sequence[Entry]) -> str:
+def _text_of(*names: str) -> str:
+    return "\n".join((PAGE / name).read_text(encoding="utf-8") for name in names)
+
+
+def render_wheels_page(listed: WheelList, folder: Path) -> str:
+    indexes: dict[str, list[tuple[Served, dict[str, Any]]]] = {}
+    for entry in sorted(
+        for_a_page(listed, folder, folder), key=lambda entry: natural_key(entry[0].index), reverse=True
+    ):
+        indexes.setdefault(entry[0].index, []).append(entry)
+    project = ", ".join(sorted({wheel.package for wheel in listed.wheels})) or "the extension"
+    page = template("wheels.html")
+    return page.render(project=project, indexes=indexes, style=_text_of("page.css"), script=_text_of("wheels.js"))
+
+
+def render_page(
+    results: Results, history: Sequence[Entry], wheels: Sequence[tuple[Served, dict[str, Any]]] = ()
+) -> str:
     by_cell: dict[str | None, list[Entry]] = {}
     for entry in history:
         by_cell.setdefault(entry.id, []).append(entry)
     options = f" --profile {shlex.quote(results.profile)}" if results.profile else ""
     cells = results.all_cells
     described = [_cell(cell, by_cell.get(cell.id, []), options) for cell in cells]
+    by_inputs = {(served.cell, served.inputs): wheel for served, wheel in wheels}
+    for cell, shown in zip(cells, described, strict=True):
+        if cell.verdict in GOOD and (wheel := by_inputs.get((cell.id, digest_of_inputs(cell)))):
+            shown["wheel"] = wheel
     data = {
         "axes": summary.axes_of(cells),
         "cells": described,
@@ -107,6 +131,6 @@ def render_page(results: Results, history: Sequence[Entry]) -> str:
         drift=[line for drift in results.drift for line in summary.drift_lines(drift)],
         # No `<` survives, so no text in the data can end the script or open a comment.
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-        style=(PAGE / "page.css").read_text(encoding="utf-8"),
-        script="\n".join((PAGE / name).read_text(encoding="utf-8") for name in ("lookup.js", "page.js")),
+        style=_text_of("page.css"),
+        script=_text_of("lookup.js", "wheels.js", "page.js"),
     )

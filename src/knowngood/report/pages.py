@@ -8,11 +8,13 @@ from knowngood.files import write_atomically
 from knowngood.model import Results
 from knowngood.own_files import README_END, README_START
 from knowngood.report.badge import render_badge
-from knowngood.report.html import render_page
+from knowngood.report.html import render_page, render_wheels_page
 from knowngood.report.junit import render_junit
 from knowngood.report.markdown import render_markdown, render_section
+from knowngood.report.wheels import for_a_page
 from knowngood.results.history import read_history
-from knowngood.results.store import require_no_foreign_reports
+from knowngood.results.store import Store, require_no_foreign_reports
+from knowngood.results.wheel_list import WHEEL_LIST, read_wheel_list
 
 _STEP_SUMMARY_BYTES = 1_000_000  # GitHub drops a larger one
 
@@ -21,12 +23,23 @@ def write_reports(results: Results, folder: Path) -> None:
     require_no_foreign_reports(folder)
     markdown = render_markdown(results)
     write_atomically(folder / "compatibility.md", markdown)
-    write_atomically(folder / "index.html", render_page(results, read_history(folder)))
+    write_page(results, folder)
     write_atomically(folder / "junit.xml", render_junit(results))
     write_atomically(folder / "badge.svg", render_badge(results))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with open(summary, "ab") as stream:
             stream.write(markdown.encode()[:_STEP_SUMMARY_BYTES].rpartition(b"\n")[0] + b"\n")
+
+
+def write_page(results: Results, folder: Path) -> None:
+    place = Store(folder).wheels_folder
+    wheels = for_a_page(read_wheel_list(place), place, folder)
+    write_atomically(folder / "index.html", render_page(results, read_history(folder), wheels))
+
+
+def write_wheels_page(folder: Path) -> None:
+    if (folder / WHEEL_LIST).exists():
+        write_atomically(folder / "index.html", render_wheels_page(read_wheel_list(folder), folder))
 
 
 def update_readme(results: Results, path: Path) -> None:

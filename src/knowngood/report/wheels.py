@@ -1,36 +1,102 @@
-"""What a package's published wheels link with, for a terminal."""
+"""Published wheels: the commands that install them, for a terminal, as JSON and on pages."""
 
-from knowngood.diagnose.torch_symbols import describe_releases
-from knowngood.machine.wheel_lookup import WheelAnswer, WheelAnswers
-from knowngood.report.findings import wrapped
-from knowngood.report.text import paragraphs, printable, titled
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
+from knowngood.fetch.torch_index import install_torch, is_default_build
+from knowngood.report.findings import render_findings, wrapped
+from knowngood.report.text import paragraphs, plural, printable, shortest_path
+from knowngood.results.wheel_list import Served, Wheel, WheelList
+from knowngood.versions import TorchVersion
 
-def _match(same_release: list[WheelAnswer]) -> str:
-    first, torches = same_release[0], [match.axes["torch"] for match in same_release]
-    named = describe_releases(torches) if len(torches) > 1 else torches[0]
-    pythons = "any Python" if "any" in first.pythons else f"Python {', '.join(first.pythons)}"
-    details = [f"for {pythons}", *first.notes]
-    if first.archs:
-        details.insert(1, f"device code: {', '.join(first.archs)}")
-    lines = [f"  {first.package} {first.version} with torch {named}", *(wrapped(line, "    ") for line in details)]
-    return printable("\n".join([*lines, *(f"      {command}" for command in first.install)]))
+if TYPE_CHECKING:
+    from knowngood.handoff.wheels.publishing import Published
 
-
-def render_wheel_answers(answers: WheelAnswers) -> str:
-    by_file: dict[str, list[WheelAnswer]] = {}
-    for match in answers.matches:
-        by_file.setdefault(match.file, []).append(match)
-    failing = [wrapped(f"{each.package} {each.version}: {each.rule_detail}", "  ") for each in answers.failing]
-    torch = answers.failing[0].axes["torch"] if answers.failing else ""
-    matches = list(map(_match, by_file.values()))
-    return paragraphs(
-        titled("links (its wheel finds every symbol; it was not imported or run):", matches),
-        titled(f"{'not these' if answers.matches else 'no wheel fits'}, of those read for torch {torch}:", failing),
-        *map(wrapped, answers.notes),
-        _how_to_try(answers.matches[0]) if answers.matches else "",
-    )
+PAGES_INDEX = "INDEX_URL"  # a page's script puts the index's address in its place
 
 
-def _how_to_try(match: WheelAnswer) -> str:
-    return f"to really import it: knowngood init --pypi {match.package}=={match.version} --prebuilt && knowngood run"
+def install_commands(wheel: Wheel, served: Served, index: str) -> dict[str, str]:
+    """By installer. The pin is in full, since installers don't choose by a local version."""
+    install = shlex.join(["pip", "install", f"{wheel.package}=={wheel.version}", "--extra-index-url", index])
+    torch = TorchVersion.parse(served.torch or "")
+    steps = [install] if is_default_build(torch) or torch.is_vendors else [install_torch(torch), install]
+    return {"pip": " && ".join(steps), "uv": " && ".join(f"uv {step}" for step in steps)}
+
+
+def _address(listed: WheelList, folder: Path, served: Served) -> str:
+    return f"{(listed.published_at or folder.as_uri()).rstrip('/')}/{served.index}/"
+
+
+def for_a_page(listed: WheelList, folder: Path, page_folder: Path) -> list[tuple[Served, dict[str, Any]]]:
+    """Its links lead from the page's folder, unless the wheels have an address of their own."""
+    root = (listed.published_at or quote(os.fsencode(os.path.relpath(folder, page_folder)))).rstrip("/")
+    return [
+        (
+            served,
+            {
+                **wheel.model_dump(mode="json", include={"file", "version", "verdict", "archs", "patches", "notes"}),
+                "href": f"{root}/{quote(wheel.path_in(served.index))}",
+                "index": f"{root}/{served.index}/",
+                "commands": list(install_commands(wheel, served, PAGES_INDEX).values()),
+            },
+        )
+        for wheel in listed.wheels
+        for served in wheel.serves
+    ]
+
+
+def _describe(wheel: Wheel, listed: WheelList, folder: Path) -> str:
+    facts = [str(wheel.verdict), ", ".join(wheel.archs), wheel.requires_torch, f"{wheel.size / 1e6:.1f} MB"]
+    facts += [f"patched with {name}" for name in wheel.patches]
+    lines = [wheel.file, wrapped("; ".join(filter(None, facts)), "  ")]
+    lines += [wrapped(f"note: {note}", "  ") for note in wheel.notes]
+    for served in wheel.serves:
+        commands = install_commands(wheel, served, _address(listed, folder, served))
+        lines += [f"  for {served.cell}:", *(f"    {command}" for command in commands.values())]
+    return printable("\n".join(lines))
+
+
+def render_published(published: "Published", listed: WheelList, folder: Path) -> str:
+    blocks = [_describe(wheel, listed, folder) for wheel in published.wheels]
+    for refusal in published.refused:
+        why = (
+            f"\n{render_findings(refusal.findings, '  ')}" if refusal.findings else f"\n{wrapped(refusal.reason, '  ')}"
+        )
+        blocks.append(f"not published: {printable(refusal.cell)}{why}")
+    ending = [f"withdrew {wheel.file}" for wheel in published.withdrawn]
+    if published.red:
+        ending.append(f"no wheel for {plural(len(published.red), 'red cell')}")
+    if published.not_built:
+        cells = plural(len(published.not_built), "cell")
+        ending.append(wrapped(f"no wheel for {cells} that this knowngood has not built from the present source"))
+        ending.append("  fix: knowngood run")
+    if published.wheels:
+        ending.append(f"{plural(len(published.wheels), 'wheel')}, each installed by pip and by uv, and imported")
+        ending.append(f"page: {shortest_path(folder / 'index.html')}")
+    return paragraphs(*blocks, "\n".join(ending if published.wheels else [*ending, "no wheel was published"]))
+
+
+def published_fields(published: "Published", listed: WheelList, folder: Path) -> dict[str, Any]:
+    """An entry for each cell. One wheel can stand in several."""
+    wheels = [
+        {
+            "file": str(folder / wheel.paths[0]),
+            "cell": served.cell,
+            "index": str(folder / served.index),
+            **wheel.model_dump(mode="json", exclude={"file", "serves", "made_from", "metadata_sha256"}),
+            "commands": install_commands(wheel, served, _address(listed, folder, served)),
+        }
+        for wheel in published.wheels
+        for served in wheel.serves
+    ]
+    return {
+        "wheels": wheels,
+        "refused": list(map(vars, published.refused)),
+        "findings": [finding for refusal in published.refused for finding in refusal.findings],
+        "red": published.red,
+        "not_built": published.not_built,
+        "withdrawn": [wheel.file for wheel in published.withdrawn],
+    }

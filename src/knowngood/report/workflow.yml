@@ -14,6 +14,8 @@ concurrency: compatibility
 env:
   # What pip installs, such as git+URL@COMMIT. Set it in the repository's Actions variables, or write it here.
   KNOWNGOOD: ${{ vars.KNOWNGOOD }}
+  # `loads` or `verified` publishes the wheels of such cells beside the page. Pages holds 1 GB in all.
+  WHEELS: ${{ vars.KNOWNGOOD_WHEELS }}
   # The history and the night's lock go to a branch of their own, since the default one may be protected.
   HISTORY: knowngood-history
 
@@ -65,10 +67,17 @@ jobs:
           rm -f reports/nightly/results.json
           knowngood run --profile nightly --shard "$SHARD" --cache-limit 10GB --budget 4h ||
             test -e reports/nightly/results.json
+      # A shard may have no wheel to give, and its results count all the same.
+      - id: wheels
+        if: env.WHEELS
+        continue-on-error: true
+        run: knowngood wheels --profile nightly --require "$WHEELS" --cache-limit 10GB
       - uses: actions/upload-artifact@v4
         with:
           name: shard-${{ matrix.name }}
-          path: reports/nightly/results.json
+          path: |
+            reports/nightly/results.json
+            reports/nightly/wheels
 
   report:
     needs: [plan, build]

@@ -54,7 +54,7 @@ def _rank(axis: str, value: str) -> tuple[str, tuple[int, ...]]:
     """A value's family and its place in it. One that has no order, such as a commit, has no place."""
     family, _, version = value.rpartition("-") if axis == "compiler" else ("", "", value)
     is_ordered = axis in ("cuda", "torch", "compiler", "python", "arch") or (axis == "cutlass" and is_release(value))
-    return family, numbers(version) if is_ordered else ()
+    return family, numbers(version) if is_ordered and ";" not in value else ()
 
 
 def _box(cells: Sequence[CellResult]) -> list[_Condition]:

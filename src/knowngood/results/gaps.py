@@ -23,7 +23,7 @@ def _series(axis: str, value: str) -> str | None:
     elif axis == "cutlass":
         is_ordered = is_release(value)
     else:
-        is_ordered = axis in ("cuda", "python", "arch") and bool(numbers(value))
+        is_ordered = axis in ("cuda", "python", "arch") and bool(numbers(value)) and ";" not in value
     return axis if is_ordered else None
 
 

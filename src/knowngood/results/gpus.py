@@ -9,7 +9,7 @@ from knowngood.data import facts
 from knowngood.errors import UsageError
 from knowngood.model import ONLY_FOR, Artifact, CellResult
 from knowngood.verdicts import GOOD
-from knowngood.versions import Arch, CudaVersion
+from knowngood.versions import Arch, ArchList, CudaVersion
 
 # For PTX from a toolkit that is newer than our facts: no driver is known to compile it.
 NO_KNOWN_DRIVER = 10_000
@@ -38,8 +38,8 @@ def runs_on(cell: CellResult, capability: str) -> bool:
         return any(how_it_runs(each.archs, capability) or capability in each.runs_on for each in cell.artifacts)
     if "arch" not in cell.axes:
         return True
-    arch = Arch.parse(cell.axes["arch"])
-    return Target(arch.number, arch.suffix, arch.with_ptx).runs_on(capability)
+    archs = ArchList.parse(cell.axes["arch"]).members
+    return any(Target(arch.number, arch.suffix, arch.with_ptx).runs_on(capability) for arch in archs)
 
 
 def least_driver(cell: CellResult, capability: str | None) -> int:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from knowngood.redaction import Secrets
 from knowngood.results.gaps import with_gaps_described
 from knowngood.results.history import read_history
 from knowngood.results.precedence import Origin, have_same_inputs, ran_on_a_gpu, standing
+from knowngood.results.wheel_list import WHEELS, read_wheel_list
 from knowngood.verdicts import Verdict
 from knowngood.versions import natural_key
 
@@ -96,6 +98,7 @@ class Store:
         """Before any work: a damaged or newer file is refused, and so is a file of the user's that is in our way."""
         self.read()
         read_history(self.folder)
+        read_wheel_list(self.wheels_folder)
         require_no_foreign_reports(self.folder)
         has_files = any(self._cells.glob("[!.]*"))
         is_ours = self.path.exists() or (self._cells / ".locks").is_dir() or any(self._cells.glob("*/build.*"))
@@ -157,6 +160,15 @@ class Store:
 
     def samples_path(self, sha256: str) -> Path:
         return self._cells / ".samples" / "".join(filter(str.isalnum, sha256))
+
+    @property
+    def wheels_folder(self) -> Path:
+        """Where this folder's wheels were last published."""
+        noted = self._cells / ".wheels"
+        return self.folder / (os.fsdecode(noted.read_bytes()) if noted.is_file() else WHEELS)
+
+    def note_wheels_folder(self, folder: Path) -> None:
+        write_atomically(self._cells / ".wheels", os.fsencode(os.path.relpath(folder, self.folder)))
 
     def record(self, cell: str) -> BuildRecord | None:
         return _read_record(self.cell_folder(cell) / "build.json")

@@ -13,6 +13,7 @@ from knowngood.redirects import redirected_among
 from knowngood.sources.snapshot import NATIVE_SOURCE
 
 _COPY_OF_A_PATCH = re.compile(r"(?:(.+)/)?patches/[0-9a-f]{12}-[^/]+")
+_IN_AN_INDEX = re.compile(r"(?:(.+)/)?cu\d+\.\d+[^/]*/([^/]+/)?(index\.html|[^/]+\.whl(\.metadata)?)")
 _HALF_WRITTEN = re.compile(r"(^|/)\..+\.[0-9a-f]{8}\.partial$")
 
 
@@ -35,13 +36,15 @@ def sort_by_author(root: Path, names: list[str], settings: Collection[str]) -> S
 
 
 def _companions(kinds: dict[str, str], names: Collection[str]) -> list[str]:
-    """Files with no mark of their own: the logs and patches beside results, and an export's layers."""
+    """Files with no mark of their own: the logs and patches beside results, an export's layers, and indexes."""
     outputs = [os.path.dirname(name) for name in kinds if os.path.basename(name) == "results.json"]
     logs = tuple(os.path.join(folder, "cells", "") for folder in outputs)
     exports = {os.path.dirname(name) for name, kind in kinds.items() if kind == "export"}
     layers = [name for name in names if name.endswith(".tar") and os.path.dirname(name) in exports]
     patches = [name for name in names if (copy := _COPY_OF_A_PATCH.fullmatch(name)) and (copy[1] or "") in outputs]
-    return [*layers, *patches, *(name for name in names if name.startswith(logs))]
+    wheels = {os.path.dirname(name) for name, kind in kinds.items() if kind == "wheels"}
+    indexes = [name for name in names if (listed := _IN_AN_INDEX.fullmatch(name)) and (listed[1] or "") in wheels]
+    return [*layers, *patches, *indexes, *(name for name in names if name.startswith(logs))]
 
 
 def _is_a_config(path: Path) -> bool:

@@ -41,7 +41,7 @@ def propose(attempt: Attempt) -> Iterator[Step]:
 
 class _Archs:
     def __init__(self, attempt: Attempt, refused: set[int]) -> None:
-        self._attempt, self._refused, self._own = attempt, refused, attempt.planned.arch
+        self._attempt, self._refused, self._own = attempt, refused, attempt.planned.arch.members[0]
         self._cuda = CudaVersion.parse(attempt.planned.layers["cuda"].version)
         known = facts.cuda_releases().get(self._cuda)
         self._supported = {Arch.parse(name).number for name in known.archs} if known else set()

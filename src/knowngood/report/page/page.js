@@ -39,6 +39,8 @@ const verdictMark = (cell) => mark(kindOf(cell), cell.stale ? `stale, was ${cell
 const patchLink = (way) => (way.startsWith("patches/") ? make("div", {}, make("a", { href: way.split("/").map(encodeURIComponent).join("/") }, way)) : make("pre", {}, way));
 const cellLink = (cell) => make("a", { href: `#cell=${encodeURIComponent(cell.id)}`, "data-cell": cell.id }, cell.id);
 const quiet = (text) => text && make("div", { class: "quiet" }, text);
+const wheelLink = (wheel) => wheel && make("div", {}, make("a", { href: wheel.href }, wheel.file), quiet(`These bytes: ${[wheel.verdict, ...wheel.notes].join("; ")}`),
+  wheel.commands.map((command) => make("pre", {}, withIndex(command, wheel.index))));
 const reasonOf = (cell) => cell.why ?? cell.between ?? cell.findings?.[0].message;
 const pairs = (entries) => make("dl", {}, entries.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
 
@@ -95,7 +97,7 @@ function drawAnswer() {
   $("answer").replaceChildren(make(
     "div", {},
     make("p", { class: "headline" }, headline),
-    cellList("matches", matches, (cell) => [quiet(cell.evidence), ...cautions(cell)]),
+    cellList("matches", matches, (cell) => [quiet(cell.evidence), ...cautions(cell), wheelLink(cell.wheel)]),
     cellList("failing", reasons, (cell) => quiet(`because ${reasonOf(cell)}`), 2),
     stale > 0 && quiet(`${plural(stale, "such cell")} tested only on an older source, settings or components.`),
     neverTested > 0 && quiet(`${plural(neverTested, "such cell")} never tested.`),
@@ -139,7 +141,7 @@ function square(cells, row, column) {
   const words = [...counts.map(([kind, count]) => `${count} ${KINDS[kind][1]}`), ...(patched ? [`${patched} patched`] : [])].join(", ");
   const target = cells.length === 1 ? { "data-cell": cells[0].id } : { "data-square": JSON.stringify([row, column]) };
   const marks = counts.map(([kind, count]) => mark(kind, cells.length === 1 ? "" : count));
-  return make("td", {}, make("button", { type: "button", tabindex: "-1", "aria-label": `${row}, ${column}: ${words}`, title: words, ...target }, marks, patched > 0 && quiet("patched")));
+  return make("td", {}, make("button", { type: "button", tabindex: "-1", "aria-label": `${row}, ${column}: ${words}`, title: words, ...target }, marks, patched > 0 && quiet("patched"), cells.some((cell) => cell.wheel) && quiet("wheel")));
 }
 
 function drawGrid() {
@@ -182,6 +184,7 @@ function describeCell(cell) {
   return [
     make("p", {}, verdictMark(cell), " ", cell.why ?? cell.between ?? cell.evidence, cell.stale && " (on an older source, settings or components)", cell.known_failure && ` · known: ${cell.known_failure}`),
     ...part("Before this error", cell.known && make("p", {}, verdictMark(cell.known), " ", cell.known.evidence)),
+    ...part("Wheel", wheelLink(cell.wheel)),
     ...part("Patches", (cell.patch_sources ?? []).map(patchLink)),
     ...part("Cautions", (cell.cautions?.[""] ?? []).map((text) => make("div", { class: "failed" }, `But ${text}.`))),
     ...part("Findings", findings),

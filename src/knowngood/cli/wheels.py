@@ -1,0 +1,67 @@
+import argparse
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from knowngood.cli import console
+from knowngood.cli import options as shared
+from knowngood.cli.planning import make_plan
+from knowngood.errors import EXIT_FAILED, UsageError
+from knowngood.handoff.wheels.index import WheelFolder
+from knowngood.handoff.wheels.publishing import Published, publish, why_no_wheels
+from knowngood.report.pages import write_page, write_wheels_page
+from knowngood.report.wheels import published_fields, render_published
+from knowngood.results.store import Store
+from knowngood.results.wheel_list import WHEELS
+from knowngood.run.session import Options, Session
+from knowngood.run.today import as_of_today
+
+EXAMPLES = [
+    "knowngood run && knowngood wheels",
+    "knowngood wheels --require verified --to site/wheels --url https://example.org/wheels",
+]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    for add in (shared.add_project, shared.add_only, shared.add_out, shared.add_engine, shared.add_require):
+        add(parser)
+    parser.add_argument("--to", type=Path, metavar="DIR", help=f"default: {WHEELS}/ in the results' folder")
+    parser.add_argument("--url", metavar="URL", help="where that folder will be served, for the commands and the links")
+    shared.add_cache_limit(parser)
+    shared.add_json(parser)
+
+
+def _require_an_address(url: str) -> None:
+    parts = urlsplit(url)
+    if not url.startswith(("http://", "https://")) or not parts.hostname or parts.query or parts.fragment:
+        raise UsageError("--url: this is not the http or https address of a folder")
+    if parts.username or parts.password:
+        raise UsageError("--url holds a login, which would be published", "installers take that from ~/.netrc")
+
+
+def execute(options: argparse.Namespace) -> int:
+    if options.url is not None:
+        _require_an_address(options.url)
+    with console.progress_display() as progress:
+        plan = make_plan(options, progress)
+        store, published = Store(shared.results_folder(options)), Published()
+        store.require_usable()
+        folder = (options.to or store.folder / WHEELS).resolve()
+        chosen = Options(engine=options.engine, cache_limit=options.cache_limit)
+        with WheelFolder.opened(folder) as target, Session(plan, chosen, progress) as session:
+            if options.url:
+                target.publish_at(options.url)
+            if not (obstacle := why_no_wheels(plan)):
+                published = publish(session, store, target, options.require == "verified")
+    if published.wheels or published.withdrawn:
+        _write_pages(store, folder, options.config)
+    console.show(obstacle or render_published(published, target.listed, folder), to_stderr=options.json)
+    if options.json:
+        console.show_json(**published_fields(published, target.listed, folder))
+    return 0 if published.wheels else EXIT_FAILED
+
+
+def _write_pages(store: Store, folder: Path, config: Path) -> None:
+    store.note_wheels_folder(folder)
+    write_wheels_page(folder)
+    results = store.read()
+    write_page(as_of_today(results, store.folder, config, console.PlainProgress()) or results, store.folder)

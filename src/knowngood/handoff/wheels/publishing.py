@@ -1,0 +1,97 @@
+"""Bringing a folder of wheels in line with a matrix's results."""
+
+from dataclasses import dataclass, field
+
+from packaging.version import Version
+
+from knowngood.cell.installed import Installed
+from knowngood.handoff.wheels.builds import Build, Refusal, in_order_of_choice
+from knowngood.handoff.wheels.index import WheelFolder
+from knowngood.handoff.wheels.making import Maker
+from knowngood.model import CellResult
+from knowngood.plan.planner import Plan, PlannedCell
+from knowngood.results.store import Store
+from knowngood.results.wheel_list import Wheel
+from knowngood.run.identity import inputs_of
+from knowngood.run.reuse import stored_build
+from knowngood.run.session import Session
+from knowngood.verdicts import FAILED, GOOD, Verdict
+
+
+@dataclass
+class Published:
+    wheels: list[Wheel] = field(default_factory=list)
+    refused: list[Refusal] = field(default_factory=list)
+    red: list[str] = field(default_factory=list)
+    not_built: list[str] = field(default_factory=list)  # the cells with no build of the present source
+    withdrawn: list[Wheel] = field(default_factory=list)
+
+
+def why_no_wheels(plan: Plan) -> str | None:
+    build = plan.project.config.build
+    if build.prebuilt:
+        return "`build.prebuilt` tests a wheel that is published already"
+    if build.kind != "wheel":
+        return f"`build.{'jit' if build.jit else 'run'}` makes no wheel; give the project a setup.py that builds it"
+    return None
+
+
+def publish(session: Session, store: Store, target: WheelFolder, require_verified: bool) -> Published:
+    published = Published()
+    builds = _green_builds(session.plan, store, published)
+    waiting = []
+    for build in in_order_of_choice(builds):
+        if objection := build.objection(require_verified):
+            published.refused.append(Refusal(build.id, objection))
+        else:
+            waiting.append(build)
+    maker, served = Maker(session, target), set[str]()
+    for build in (build for build in waiting if build.id not in served):
+        others = [other for other in builds if other.id not in served and build.may_serve(other)]
+        with store.cell_lock(build.id):
+            outcome = maker.make(build, others)
+        if isinstance(outcome, Refusal):
+            published.refused.append(outcome)
+        else:
+            published.wheels.append(outcome)
+            served.update(each.cell for each in outcome.serves)
+        session.progress.finish(build.id, "not published" if isinstance(outcome, Refusal) else "published")
+    published.refused = [refusal for refusal in published.refused if refusal.cell not in served]
+    published.withdrawn = _withdraw(target, published, builds, require_verified)
+    return published
+
+
+def _green_builds(plan: Plan, store: Store, published: Published) -> list[Build]:
+    """The other cells are noted in `published`."""
+    config, builds = plan.project.config, []
+    results = {cell.id: cell.last_known or cell for cell in store.read().cells}
+    for planned in (planned for planned in plan.cells if planned.can_run):
+        cell = _current(results.get(planned.cell.id), planned, plan)
+        record = cell and cell.verdict in GOOD and stored_build(planned, config, store)
+        if cell and record and record.result.verdict in GOOD:
+            installed = Installed.of(record, store.cell_folder(cell.id), planned, config)
+            builds.append(Build.of(planned, record, cell, installed))
+        elif cell and cell.verdict in FAILED:
+            published.red.append(cell.id)
+        elif not (cell and cell.rule):
+            published.not_built.append(planned.cell.id)
+    return builds
+
+
+def _current(cell: CellResult | None, planned: PlannedCell, plan: Plan) -> CellResult | None:
+    return cell if cell and cell.inputs == inputs_of(planned, plan.project.config) else None
+
+
+def _withdraw(target: WheelFolder, published: Published, builds: list[Build], require_verified: bool) -> list[Wheel]:
+    """What was published for a cell that is now red or refused. Wheels of the package's earlier releases stay."""
+    unfit = {*published.red, *(refusal.cell for refusal in published.refused)}
+    built = {Version(build.metadata["Version"]).public for build in builds if build.info_folders}
+    listed = (wheel.release for wheel in target.listed.wheels)
+    present = built or {max(listed, key=Version, default="")}
+
+    def is_unfit(wheel: Wheel) -> bool:
+        if require_verified and wheel.verdict is not Verdict.VERIFIED:
+            return True
+        return wheel.release in present and any(served.cell in unfit for served in wheel.serves)
+
+    return target.withdraw(is_unfit)

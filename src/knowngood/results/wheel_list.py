@@ -1,0 +1,68 @@
+"""wheels.json: what a folder of published wheels holds."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from knowngood.files import digest_of, parse_json_document
+from knowngood.model import FORMAT, CellResult, Frozen
+from knowngood.verdicts import Verdict
+
+WHEELS, WHEEL_LIST = "wheels", "wheels.json"
+# A list can come from another machine, and these become paths.
+_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.+!-]*$")]
+
+
+class Served(Frozen):
+    """A cell whose users a wheel is for. The wheel was installed and imported with this cell's torch."""
+
+    cell: str
+    inputs: str
+    index: _Name
+    cuda: str
+    torch: str | None
+
+
+class Wheel(Frozen):
+    file: _Name
+    package: _Name
+    version: str
+    sha256: str
+    metadata_sha256: str
+    size: int
+    requires_python: str | None
+    requires_torch: str | None
+    verdict: Verdict  # of these very bytes
+    archs: list[str]
+    patches: list[str]
+    notes: list[str]
+    serves: Annotated[list[Served], Field(min_length=1)]
+    made_from: str = ""  # while this digest stays, it is not packed or proved again
+
+    @property
+    def release(self) -> str:
+        return self.version.partition("+")[0]
+
+    def path_in(self, index: str) -> str:
+        return f"{index}/{self.package}/{self.file}"
+
+    @property
+    def paths(self) -> list[str]:
+        """Each index has its own copy, so that it can be served by itself."""
+        return list(dict.fromkeys(self.path_in(served.index) for served in self.serves))
+
+
+class WheelList(Frozen):
+    format: int = FORMAT
+    published_at: Annotated[str, Field(pattern=r"^https?://")] | None = None  # the folder's address
+    wheels: list[Wheel] = []
+
+
+def read_wheel_list(folder: Path) -> WheelList:
+    path = folder / WHEEL_LIST
+    return parse_json_document(WheelList, path.read_bytes(), path) if path.exists() else WheelList()
+
+
+def digest_of_inputs(cell: CellResult) -> str:
+    return digest_of(cell.inputs and cell.inputs.model_dump())[:32]
