@@ -79,6 +79,13 @@ def test_two_packages_that_no_torch_suits_are_named(env, extensions, check, serv
     assert all("--no-build-isolation" in finding["fix"] for finding in answer["findings"])
 
 
+def test_a_dependency_with_only_an_sdist_is_named_and_stops_no_plan(env, extensions, check, server):
+    server.serve_project("/simple", "fast", dict([extensions.wheel("fast", "1", FROM_2_3_TO_2_7, ["helper"])]))
+    server.serve_project("/simple", "helper", {"helper-1.0.tar.gz": b""})
+    plan = check(env.add(extensions.wheel("fast", "2", FROM_2_8)))["plan"]
+    assert (plan["install"], plan["from_source"]) == (["fast==1"], ["helper"])
+
+
 def test_a_wheel_from_elsewhere_comes_in_by_its_address(env, extensions, check, own_index, tmp_path):
     name, content = extensions.wheel("fast", "1+cu12torch2.7", FROM_2_3_TO_2_7)
     (tmp_path / name).write_bytes(content)

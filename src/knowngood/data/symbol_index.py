@@ -58,6 +58,7 @@ class SymbolIndex:
         self.traits: dict[str, dict[str, str]] = manifest["traits"]
         self._first_keys: list[str] = manifest["blocks"]
         self._blocks: dict[int, dict[str, int]] = {}
+        self._exporters = functools.lru_cache(maxsize=1 << 14)(self._find_exporters)
 
     def _block(self, number: int) -> dict[str, int]:
         if number not in self._blocks:
@@ -72,6 +73,9 @@ class SymbolIndex:
         return [release for bit, release in enumerate(self.releases) if mask >> bit & 1]
 
     def exported_by(self, symbol: str) -> list[str]:
+        return list(self._exporters(symbol))
+
+    def _find_exporters(self, symbol: str) -> list[str]:
         return self._releases_in(self._block_of(qualified_name(symbol)).get(symbol, 0))
 
     def namesakes(self, key: str) -> dict[str, list[str]]:

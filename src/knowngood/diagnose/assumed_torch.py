@@ -42,6 +42,7 @@ class AssumedTorch:
         """With None, any torch is assumed."""
         self.torch, self.release = torch or TorchVersion(""), indexed_release(torch)
         self.cuda = self.torch.cuda if self.torch.build else facts.default_torch_cuda(self.release or "")
+        self._has_cxx11_abi = uses_cxx11_abi(self.torch)
         major_and_minor = ".".join(map(str, self.torch.numbers[:2]))
         self._libraries = facts.torch_libraries(major_and_minor, self.cuda) if self.cuda else None
 
@@ -74,7 +75,7 @@ class AssumedTorch:
         return bool(comes_with_torch and (with_torch or need.version))
 
     def _torch_exports(self, symbol: str) -> bool:
-        having, present = load_index("torch").exported_by(symbol), uses_cxx11_abi(self.torch)
+        having, present = load_index("torch").exported_by(symbol), self._has_cxx11_abi
         if self.release and present is not None:
             return self.release in having
         wanted = string_abi(Missing(symbol).demangled)

@@ -1,5 +1,6 @@
 """Symbols, symbol versions and libraries that CUDA, Python or the system should provide."""
 
+import functools
 import re
 
 from knowngood.causes import Blame, Cause
@@ -35,6 +36,7 @@ _TORCH_LIBRARY = re.compile(r"lib(c10|c10_cuda|torch|torch_cpu|torch_cuda|torch_
 PYTHON_SYMBOL = re.compile(r"_?Py[A-Z_]")
 
 
+@functools.lru_cache(maxsize=1 << 14)  # a package's symbols are held against every release of torch
 def cuda_library_of(symbol: str) -> str | None:
     return next((name for prefix, name in _CUDA_LIBRARIES.items() if re.match(prefix + r"i?[A-Z_]", symbol)), None)
 

@@ -1,6 +1,7 @@
 """Symbols that torch should export."""
 
 import difflib
+import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ def _key(missing: Missing) -> str:
     return qualified_name(missing.symbol) if missing.is_mangled else parse_name(missing.symbol).qualified
 
 
+@functools.lru_cache(maxsize=1 << 14)  # a package's symbols are held against every release of torch
 def is_torch_symbol(missing: Missing) -> bool:
     key = _key(missing)
     is_caster = "type_caster" in key and bool(re.search("at6Tensor|3c10|at::Tensor|c10::", missing.symbol))

@@ -32,6 +32,10 @@ _ADDED = re.compile(r"^ [+~] ([\w.-]+)(?:==| @ )(\S+)", re.MULTILINE)
 class ConflictError(UnavailableError):
     """The index answered, and no set of wheels meets the requirements."""
 
+    def __init__(self, message: str, fix: str, lacks_wheels: str | None) -> None:
+        super().__init__(message, fix)
+        self.lacks_wheels = lacks_wheels  # the package that an sdist might have mended it for
+
 
 def cache_folder() -> Path:
     return cache_root() / "downloads/uv"
@@ -114,20 +118,37 @@ class Uv:
 
     def would_install(
         self, requirements: Sequence[str], constraints: Sequence[str], target: Path, python: str
-    ) -> dict[str, str]:
-        """The versions that it would put into a folder of installed packages. It leaves alone those that will do."""
-        said = self._change(["--dry-run"], requirements, constraints, target, python).stderr
-        return dict(_ADDED.findall(said))
+    ) -> tuple[dict[str, str], list[str]]:
+        """The versions that it would put into a folder of installed packages. It leaves alone those that will do.
+
+        Also the dependencies that have only an sdist, whose own needs could be learned only by running its code.
+        """
+        from_source: list[str] = []
+        while True:
+            try:
+                said = self._change(["--dry-run"], requirements, constraints, from_source, target, python).stderr
+                return dict(_ADDED.findall(said)), from_source
+            except ConflictError as error:
+                if not error.lacks_wheels or error.lacks_wheels in from_source:
+                    raise
+                from_source.append(error.lacks_wheels)
 
     def add(self, requirements: Sequence[str], target: Path, python: str) -> None:
-        self._change([], requirements, [], target, python)
+        self._change([], requirements, [], [], target, python)
 
     def _change(
-        self, options: list[str], requirements: Sequence[str], constraints: Sequence[str], target: Path, python: str
+        self,
+        options: list[str],
+        requirements: Sequence[str],
+        constraints: Sequence[str],
+        without: Sequence[str],
+        target: Path,
+        python: str,
     ) -> Finished:
         arguments = ["install", *options, "--requirements", "in.txt", "--constraints", "pins.txt"]
-        arguments += ["--target", str(target), "--python", python]
-        return self._start(_unresolved(requirements), arguments, {"in.txt": requirements, "pins.txt": constraints})
+        arguments += ["--excludes", "without.txt", "--target", str(target), "--python", python]
+        inputs = {"in.txt": requirements, "pins.txt": constraints, "without.txt": without}
+        return self._start(_unresolved(requirements), arguments, inputs)
 
     def _environment(self) -> dict[str, str]:
         env = {name: value for name, value in settings.client_environment().items() if name not in _IGNORED_VARIABLES}
@@ -168,7 +189,9 @@ class Uv:
         said = " ".join(line for line in done.stderr.splitlines() if not line.lstrip().startswith(chatter))
         message = redact(f"{what}: {' '.join(said.split())[:700]}")
         if "No solution found" in done.stderr:
-            raise ConflictError(message, "check the requirement's name and version; only wheels are used")
+            hint = re.search(r"Wheels are required for `([\w.-]+)`", said)
+            fix = "check the requirement's name and version; only wheels are used"
+            raise ConflictError(message, fix, hint[1] if hint else None)
         raise UnavailableError(message, "check the network, the disk, and your index, proxy and CA settings")
 
 

@@ -53,7 +53,7 @@ def check_environment(environment: Environment, places: Places, progress: Progre
 
 def _with_its_fix(status: Status, mending: Mending, environment: Environment) -> Status:
     if status.name in environment.distributions and any(status.name == each.packages[0] for each in mending.conflicts):
-        fix = _how_to_build(status, environment)
+        fix = environment.installer.adapted(_how_to_build(status, environment))
     elif mending.change and status.name not in mending.beyond_installers:
         fix = mending.change.command
     else:

@@ -40,6 +40,10 @@ class Installer:
         program = "uv" if shutil.which("uv") else os.fspath(uv.find_uv_bin())
         return shlex.join([program, "pip", action, "--python", self._python.executable, *forced, *arguments])
 
+    def adapted(self, command: str) -> str:
+        """One that was written for whichever pip is on PATH. uv takes the same options."""
+        return command.replace("pip install", self._command("install", []), 1)
+
     def remove(self, names: Sequence[str]) -> str:
         return self._command("uninstall", [*["-y"] * (not self._uses_uv), *names])
 

@@ -15,6 +15,7 @@ from knowngood.diagnose.hosts import Examined, Host, library_path
 from knowngood.errors import BinaryError, UnavailableError, UsageError
 from knowngood.layers import system
 from knowngood.machine import cuda_libraries, hardware
+from knowngood.machine.commands import Installer
 from knowngood.machine.distributions import Distribution, distributions_in
 from knowngood.messages import Device, Interpreter
 
@@ -54,6 +55,11 @@ class Environment:
     @classmethod
     def named(cls, name: str) -> "Environment":
         return cls(find_interpreter(name), system.gpu(), library_path())
+
+    @property
+    def installer(self) -> Installer:
+        torch = self.distributions.get("torch")
+        return Installer(self.python, prefers_uv=bool(torch and "uv" in torch.read("INSTALLER")))
 
     @functools.cached_property
     def shadows(self) -> list[cuda_libraries.Shadow]:

@@ -14,7 +14,6 @@ from packaging.version import InvalidVersion, Version
 from knowngood.diagnose.hosts import Host
 from knowngood.fetch.uv import Uv
 from knowngood.machine import cuda_libraries
-from knowngood.machine.commands import Installer
 from knowngood.machine.distributions import Distribution, is_nvidias
 from knowngood.machine.environment import Environment
 from knowngood.versions import numbers
@@ -29,6 +28,7 @@ class Change:
     search_path: list[str] | None  # the new LD_LIBRARY_PATH, where that changes
     command: str
     versions: dict[str, str]  # of all that gets installed, dependencies too
+    from_source: list[str]  # the dependencies that have no wheel, and that `versions` leaves out
 
     def __bool__(self) -> bool:
         return bool(self.command)
@@ -72,12 +72,13 @@ class Settler:
         remove = [*again, *self._cuda_wheels_to_remove(torch)]
         kept_torch = self._installed.get("torch") if not torch else None
         guard = [f"torch=={kept_torch.version}"] if kept_torch and _version_of(kept_torch) else []
-        versions = {}
+        versions: dict[str, str] = {}
+        from_source: list[str] = []
         if install or remove or self._is_damaged:
-            versions = self._resolve([*install, *guard], changing={*wanted, *remove}, remove=remove)
+            versions, from_source = self._resolve([*install, *guard], changing={*wanted, *remove}, remove=remove)
         if not torch:  # these are named, so that the command says what it mends
             install += [f"{name}=={v}" for name, v in versions.items() if self._is_damaged and is_nvidias(name)]
-        return Change(install, remove, self._search_path, self._command(install, guard, remove), versions)
+        return Change(install, remove, self._search_path, self._command(install, guard, remove), versions, from_source)
 
     def _is_installed(self, name: str, version: Version) -> bool:
         there = _version_of(self._installed[name]) if name in self._installed else None
@@ -115,7 +116,7 @@ class Settler:
 
     def _resolve(
         self, requirements: Sequence[str], changing: Collection[str], remove: Collection[str]
-    ) -> dict[str, str]:
+    ) -> tuple[dict[str, str], list[str]]:
         """In a folder that holds only the environment's metadata, since uv leaves a lock file where it looks."""
         follows_torch = {name for name in self._installed if "torch" in changing and is_nvidias(name)}
         met = self._met_requirements({*changing, *follows_torch})
@@ -129,8 +130,7 @@ class Settler:
             return Uv().would_install(requirements, constraints, Path(folder), self._environment.python.executable)
 
     def _command(self, install: Sequence[str], guard: Sequence[str], remove: Sequence[str]) -> str:
-        torch = self._installed.get("torch")
-        installer = Installer(self._environment.python, prefers_uv=bool(torch and "uv" in torch.read("INSTALLER")))
+        installer = self._environment.installer
         steps = [] if self._search_path is None else [cuda_libraries.set_search_path(self._search_path)]
         if remove:
             steps.append(installer.remove(remove))

@@ -32,10 +32,13 @@ def _what_changes(change: Change, checkup: Checkup) -> str:
     named = {status.name for status in checkup.packages} | {"torch"}
     steps = ["take a folder off LD_LIBRARY_PATH"] * (change.search_path is not None)
     for name, version in ((name, version) for name, version in change.versions.items() if name in named):
-        new = "another build" if "/" in version else version
+        is_same_release = name in installed and installed[name].version.partition("+")[0] == version
+        new = "another build" if "/" in version or is_same_release else version
         steps.append(f"{name} {installed[name].version} to {new}" if name in installed else f"add {name} {new}")
     if others := [name for name in change.versions if name not in named]:
         steps.append(f"install {_named_or_counted(others, 'other package')}")
+    if change.from_source:
+        steps.append(f"build {', '.join(change.from_source)} from source, whose own needs were not checked")
     if gone := [name for name in change.remove if name not in change.versions]:
         steps.append(f"remove {_named_or_counted(gone, 'CUDA wheel')}")
     return "; ".join(steps)
@@ -77,7 +80,8 @@ def render_proof(proof: Proof) -> str:
 
 
 def _plan_fields(change: Change | None) -> dict[str, Any] | None:
-    return {name: getattr(change, name) for name in ("install", "remove", "command", "versions")} if change else None
+    fields = ("install", "remove", "command", "versions", "from_source")
+    return {name: getattr(change, name) for name in fields} if change else None
 
 
 def checkup_fields(checkup: Checkup, proof: Proof | None) -> dict[str, Any]:
