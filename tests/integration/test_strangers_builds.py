@@ -32,6 +32,14 @@ def test_a_packages_dependencies_are_there_so_its_import_is_really_tried(project
     assert "no_such_name" in cell["findings"][0]["evidence"]
 
 
+def test_python_code_for_another_torch_is_the_combinations_fault_and_an_older_known_failure_covers_it(project):
+    known = [{"where": {"torch": "2.7"}, "cause": "import-error"}]
+    wheel_project(project, package="import torch\ntorch.library.of_tomorrow", matrix=WITH_TORCH, known_failures=known)
+    (finding,) = project.run_one()["findings"]
+    assert (finding["cause"], finding["blame"]) == ("package-version-skew", "combination")
+    assert "torch.library.of_tomorrow" in finding["message"]
+
+
 def test_what_only_the_back_end_can_tell_is_installed_too_and_pip_is_there(project):
     before = 'subprocess.check_call(["pip", "--version"])'
     wheel_project(project, before, 'install_requires=["xis"[::-1]]', package="import six")

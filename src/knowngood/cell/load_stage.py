@@ -16,7 +16,7 @@ from knowngood.cell.job import CellJob, Observations
 from knowngood.cell.prebuilt import leave_out_optional, with_one_fix
 from knowngood.cell.probing import Probed, run_probe
 from knowngood.cell.verdict import Outcome
-from knowngood.diagnose import logs
+from knowngood.diagnose import logs, rules
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.symbols import distinct, explain_resolution
 from knowngood.diagnose.text import shorten
@@ -139,7 +139,15 @@ def _explain_failure(name: str, failure: Failure, context: Context) -> list[Find
         return [Finding.of(Cause.TIMEOUT, message, fix="look for work that it does on import, such as a build")]
     message = f"{name} {'crashes' if failure.signal else 'raises an error'} when it is loaded"
     general = Finding.of(Cause.IMPORT_ERROR, message, shorten(failure.text))
-    return logs.explain_lines(failure.text.splitlines(), context) or [general]
+    return logs.explain_lines(failure.text.splitlines(), context) or _of_another_version(failure, context) or [general]
+
+
+def _of_another_version(failure: Failure, context: Context) -> list[Finding]:
+    """As where the package's Python code uses a function that came with a later torch."""
+    fix = "use the versions that it was written for, and name them in the package's own requirements"
+    found = rules.installation_errors(failure.text.splitlines(), context)
+    skews = (finding for finding in found if finding.cause == Cause.PACKAGE_VERSION_SKEW)
+    return [finding.but(fix=fix, former_cause=Cause.IMPORT_ERROR.value) for finding in skews][:1]
 
 
 def _note_what_helped(report: LoadReport, installed: Installed, workspace: Workspace, seen: Observations) -> None:

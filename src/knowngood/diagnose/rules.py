@@ -74,7 +74,7 @@ def known_errors(said: list[str], context: Context) -> list[Finding]:
 
 
 def installation_errors(said: list[str], context: Context) -> list[Finding]:
-    """Each rule's first. A cell has no use for these: it sees for itself what was built and installed."""
+    """Each rule's first. A cell has little use for these: it sees for itself what was built and installed."""
     whole = "\n".join(said)
     firsts = (next(_matches(rule, whole, context), None) for rule in _rules("install_rules.toml"))
     return [finding for _, finding in filter(None, firsts)]
