@@ -223,6 +223,17 @@ def test_a_stable_wheel_does_not_claim_a_torch_that_it_fails_with(project):
     assert [str(torch_requirement(wheel)) for wheel in publish(project)["wheels"]] == ["==2.7.*", "==2.11.*"]
 
 
+def test_a_wheel_is_proved_with_this_machines_own_python_and_torch(project, torch_layers, tmp_path):
+    env = Env(torch_layers, tmp_path / "env")
+    path = f"{env.folder}/bin:{torch_layers['compiler']}/tools:{os.environ['PATH']}"
+    own = {"PATH": path, "CUDA_HOME": str(torch_layers["cuda"])}
+    demo(project, package="import torch", matrix=dict.fromkeys(["cuda", "compiler", "torch"], "system")).run_one(
+        env=own
+    )
+    (wheel,) = json.loads(project.command("wheels", "--json", env=own).stdout)["wheels"]
+    assert wheel["version"] == "1.0+cu.12.6.torch.2.7"
+
+
 def test_each_member_of_a_list_of_architectures_is_proved(project):
     build = {
         "run": "nvcc -gencode=arch=compute_80,code=sm_80 -shared -Xcompiler -fPIC k.cu -o libk.so",

@@ -154,8 +154,11 @@ class Workspace:
 
     def _bundled_pip(self) -> list[str]:
         """Every Python carries one as a wheel, from which it runs as it is."""
-        wheels = self.paths["python"].glob(f"lib/python{self.specs['python'].version}/ensurepip/_bundled/pip-*.whl")
-        seen = (self.seen("python", str(wheel.relative_to(self.paths["python"]))) for wheel in wheels)
+        home, seen_home = self.paths["python"], self.seen("python")
+        if self._is_system("python"):
+            home = Path(seen_home := system.current_python().home)
+        wheels = home.glob(f"lib/python{self.specs['python'].version}/ensurepip/_bundled/pip-*.whl")
+        seen = (os.path.join(seen_home, wheel.relative_to(home)) for wheel in wheels)
         return [f"import sys; sys.path.append({path!a})\n" for path in seen]
 
     def variables(self) -> dict[str, str]:

@@ -32,6 +32,8 @@ _PORT_IT = "to port it yourself: knowngood init --pypi NAME && knowngood fix"
 
 def port_package(package: Package, options: Options, progress: Progress) -> None:
     """A port is offered only for the cells that it mends, so no green cell needs to be built with it."""
+    if package.project.config.build.prebuilt:
+        return
     entry, path = read_entry(package.folder / RESULTS), package.folder / PORTED_RESULTS
     reds = [cell for cell in entry.cells if cell.verdict in FAILED and not cell.stale]
     fingerprints = {cell.id: str(cell.fingerprint) for cell in reds}

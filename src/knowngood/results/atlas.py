@@ -26,6 +26,7 @@ class Installation(Frozen):
     """What the cells' builds were given, and a user's needs too."""
 
     builds_on_first_use: bool = False  # with torch's load(), so that installing compiles nothing
+    is_prebuilt: bool = False
     requires: list[str] = []
     conda: list[str] = []
     env: dict[str, str] = {}

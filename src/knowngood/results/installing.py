@@ -16,7 +16,7 @@ _USUAL_TOOLS = ["setuptools", "wheel", "ninja"]
 def install_commands(entry: Entry, cell: CellResult, here: Query) -> list[str]:
     """The last one installs it. `here` has what this machine has."""
     how, steps = installation_for(cell, entry), []
-    if "cuda" not in here and "cuda" in cell.axes:
+    if "cuda" not in here and "cuda" in cell.axes and not how.is_prebuilt:
         steps.append(install_toolkit(CudaVersion.parse(cell.axes["cuda"])))
     if how.conda:
         steps.append(f"conda install -c conda-forge {shlex.join(how.conda)}")
@@ -30,8 +30,8 @@ def install_commands(entry: Entry, cell: CellResult, here: Query) -> list[str]:
         folder = f"./{entry.package}-{release_of(cell, entry)}"
         steps.append(f"{cell.patch_sources[0]} --into {shlex.quote(folder)}")
         wanted[0], from_source = folder, ["--no-build-isolation"]
-    if how.builds_on_first_use:
-        return [*steps, shlex.join(["pip", "install", "ninja", *wanted])]
+    if how.builds_on_first_use or how.is_prebuilt:
+        return [*steps, shlex.join(["pip", "install", *["ninja"] * how.builds_on_first_use, *wanted])]
 
     arch = here.get("gpu") or cell.build_settings.get("TORCH_CUDA_ARCH_LIST")
     variables = how.env | ({"TORCH_CUDA_ARCH_LIST": arch} if arch else {})

@@ -121,6 +121,7 @@ def _installation(plan: Plan) -> Installation:
     asked = [*first.traits.requires, *build.requires] if build.kind == "wheel" else build.requires
     return Installation(
         builds_on_first_use=build.kind == "jit",
+        is_prebuilt=build.prebuilt,
         requires=[text for text in asked if Requirement(text).name != "torch"],
         conda=build.conda,
         env=force_switches(first.snapshot) | Secrets(build.env).hide_variables(build.env),

@@ -163,7 +163,8 @@ class UsersMachine:
         workspace = self._workspace
         argv = [workspace.work(environment, "bin/python"), *workspace.probe(script, job)[1:]]
         path = [workspace.work(environment, "bin"), os.path.dirname(workspace.bash)]
-        command = workspace.command(argv, {"PATH": os.pathsep.join(path)}, workspace.work("home"))
+        env = {"PATH": os.pathsep.join(path), "PIP_CONFIG_FILE": os.devnull}
+        command = workspace.command(argv, env, workspace.work("home"))
         command = replace(command, env={name: value for name, value in command.env.items() if name != "CUDA_HOME"})
         probed = run_probe(workspace, command, blank, self._log, timeout, "the wheel's proof")
         if probed.fault:
