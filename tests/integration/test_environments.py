@@ -36,6 +36,7 @@ def test_a_healthy_environment_gets_no_finding_no_request_and_no_import(env, ext
     more = {
         "fine/__init__.py": "raise SystemExit('imported')",
         "fine/_video.so": extensions.library(FROM_2_3_TO_2_7, "libnowhere.so.3"),
+        "fine/_bridge.so": extensions.compile("void aoti_torch_get_dim(); void use() { aoti_torch_get_dim(); }"),
         "fine/kernels_cuda11.so": extensions.library(FROM_2_3_TO_2_7, "libcudart.so.11.0"),
         "fine/kernels_cuda12.so": extensions.library(FROM_2_3_TO_2_7, "libcudart.so.12"),
     }

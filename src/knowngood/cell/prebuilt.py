@@ -29,7 +29,7 @@ def prove_prebuilt(job: CellJob, seen: Observations) -> list[Finding]:
 def leave_out_optional(resolutions: Mapping[str, Resolution], seen: Observations) -> None:
     """A variant for another CUDA, or a plug-in for a library that is not there. Its only kernels are never optional."""
     attempts = [Attempt(path, without_echoes(resolution)) for path, resolution in resolutions.items()]
-    counting = {attempt.file for attempt in failures_that_count(attempts, torch_is_cpu=False)}
+    counting = {attempt.file for attempt in failures_that_count(attempts, torch_is_cpu=False, is_published=True)}
     optional = [attempt.file for attempt in attempts if not (attempt.loads or attempt.file in counting)]
     kept = [artifact for artifact in seen.cell.artifacts if artifact.path not in optional]
     if seen.record.kernels and not any(artifact.archs for artifact in kept):

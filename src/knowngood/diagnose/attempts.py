@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from knowngood.binary.loader import Resolution
 from knowngood.diagnose.assumed_torch import TORCH_SONAME, comes_with_some_torch
+from knowngood.diagnose.context import Missing
 from knowngood.diagnose.symbols import symbols_behind_libraries
+from knowngood.diagnose.torch_symbols import is_torch_symbol
 from knowngood.versions import natural_key
 
 # A number after one of these says what a variant was built for.
@@ -47,6 +49,13 @@ class Attempt:
     def links_torch(self) -> bool:
         return any(TORCH_SONAME.match(name) for loaded in self.resolution.root.closure() for name in loaded.elf.needed)
 
+    @property
+    def is_a_bridge(self) -> bool:
+        """It uses torch and is not linked to it: its package opens torch globally first, once it meets a tensor."""
+        lacks_only_symbols = self.resolution.missing_symbols and not self.resolution.missing_libraries
+        of_torch = all(is_torch_symbol(Missing(need.name)) for need, _ in self.resolution.missing_symbols)
+        return bool(lacks_only_symbols) and of_torch and not self.links_torch
+
 
 def _are_variants(failed: Attempt, other: Attempt) -> bool:
     """conv1d.so is no variant of conv2d.so, unless a library is all that it lacks."""
@@ -55,18 +64,19 @@ def _are_variants(failed: Attempt, other: Attempt) -> bool:
     return bool(failed.resolution.missing_libraries) and re.sub(r"\d", "", failed.file) == re.sub(r"\d", "", other.file)
 
 
-def _is_optional(failed: Attempt, loading: Sequence[Attempt], torch_is_cpu: bool) -> bool:
+def _is_optional(failed: Attempt, loading: Sequence[Attempt], torch_is_cpu: bool, is_published: bool) -> bool:
     if any(_are_variants(failed, other) for other in loading):
         return True
     if torch_is_cpu and not failed.links_torch and any("cpu" in other.file.rpartition("/")[2] for other in loading):
         return True
-    return bool(loading) and failed.lacks_only_outside_libraries
+    # In a maintainer's own build, what looks like a bridge is more likely a library that was not linked.
+    return bool(loading) and (failed.lacks_only_outside_libraries or (is_published and failed.is_a_bridge))
 
 
-def failures_that_count(attempts: Sequence[Attempt], torch_is_cpu: bool) -> list[Attempt]:
+def failures_that_count(attempts: Sequence[Attempt], torch_is_cpu: bool, is_published: bool) -> list[Attempt]:
     """Without the optional ones, and with one for each set of variants: the nearest to loading, then the newest."""
     loading = [attempt for attempt in attempts if attempt.loads]
-    failed = [attempt for attempt in attempts if not (attempt.loads or _is_optional(attempt, loading, torch_is_cpu))]
+    failed = [each for each in attempts if not (each.loads or _is_optional(each, loading, torch_is_cpu, is_published))]
     failed.sort(key=lambda attempt: (attempt.suits_torch, natural_key(attempt.file)), reverse=True)
     kept: list[Attempt] = []
     for attempt in failed:

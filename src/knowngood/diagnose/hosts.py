@@ -31,7 +31,8 @@ class Examined:
 
     @functools.cached_property
     def failures(self) -> list[Attempt]:
-        return failures_that_count(self.attempts, torch_is_cpu=bool(self.host.torch and self.host.torch.is_cpu))
+        torch_is_cpu = bool(self.host.torch and self.host.torch.is_cpu)
+        return failures_that_count(self.attempts, torch_is_cpu, self.package.metadata.is_published)
 
     @property
     def suits_torch(self) -> bool:
