@@ -129,7 +129,7 @@ def test_a_package_whose_own_import_raises_is_red_and_one_that_lacks_a_dependenc
     assert "needs einops" in cell["notes"][0]
 
     project.write({"habits/__init__.py": "from torch import removed_long_ago\n"})
-    assert outcome(project.run_one(status=1)) == ("import-failed", "import-error")
+    assert outcome(project.run_one(status=1)) == ("import-failed", "package-version-skew")
 
 
 def test_a_wheel_that_lacks_one_of_the_projects_own_modules_is_red(project):

@@ -58,6 +58,7 @@ class Env:
         argv = [self.python, "-B", "-c", f"import {', '.join(names)}"]
         return subprocess.run(argv, capture_output=True).returncode == 0
 
-    def run(self, command, env=None):
-        done = subprocess.run(["bash", "-c", command], env=os.environ | (env or {}), capture_output=True, text=True)
+    def run(self, command, env):
+        env = {name: value for name, value in (os.environ | env).items() if name != "UV_PYTHON"}  # nox names its own
+        done = subprocess.run(["bash", "-c", command], env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

@@ -13,7 +13,7 @@ from knowngood.port.recipes import steps_by_recipes
 from knowngood.port.steps import with_edits
 from knowngood.sources.snapshot import Content, Snapshot
 from knowngood.sources.traits import read_traits
-from knowngood.versions import Arch
+from knowngood.versions import ArchList
 
 ARCH = Finding.of(Cause.UNSUPPORTED_ARCH, "refused", "nvcc fatal : Unsupported gpu architecture 'compute_70'")
 STANDARD = Finding.of(Cause.CXX_STANDARD_TOO_LOW, "the headers need C++20")
@@ -53,7 +53,7 @@ def test_a_flag_is_changed_where_the_build_spells_it(tmp_path, finding, file, be
     head = "# BuildExtension\n"
     source = Snapshot(tmp_path, (), ".", Source()).with_files({file: Content(f"{head}{before}\n".encode())})
     layers = {"cuda": SimpleNamespace(version="13.0")}
-    planned = SimpleNamespace(snapshot=source, traits=read_traits(source), arch=Arch.parse("9.0"), layers=layers)
+    planned = SimpleNamespace(snapshot=source, traits=read_traits(source), arch=ArchList.parse("9.0"), layers=layers)
     config = Config(
         matrix={"cuda": "13.0"}, build={"run": COMMANDS[file], "artifacts": "x"} if file in COMMANDS else {}
     )

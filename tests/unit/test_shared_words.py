@@ -16,7 +16,7 @@ from knowngood.fetch.archives import unpack
 from knowngood.messages import Failure, Load, LoadReport, decode, encode
 from knowngood.plan import rules
 from knowngood.report.causes import render_causes
-from knowngood.versions import Arch, CompilerVersion, CudaVersion, TorchVersion
+from knowngood.versions import Arch, ArchList, CompilerVersion, CudaVersion, TorchVersion
 
 SOURCE = ROOT / "src/knowngood"
 
@@ -42,8 +42,8 @@ def test_architectures(text, code):
 
 def test_versions_newer_than_our_facts_are_tried():
     assert rules.compiler_range(CudaVersion(14, 0), CompilerVersion("gcc", "19")) is None
-    assert rules.toolkit_arch(CudaVersion(14, 0), Arch(130)) is None
-    assert rules.toolkit_arch(CudaVersion(11, 8), Arch(90, "a")).name == "arch-not-in-toolkit"
+    assert rules.toolkit_arch(CudaVersion(14, 0), ArchList.parse("13.0")) is None
+    assert rules.toolkit_arch(CudaVersion(11, 8), ArchList.parse("8.0;9.0a")).name == "arch-not-in-toolkit"
 
 
 def test_a_message_survives_json_and_passes_over_a_newer_field():

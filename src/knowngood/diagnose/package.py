@@ -110,7 +110,8 @@ class BinaryPackage:
     @functools.cached_property
     def built_with(self) -> CudaVersion | None:
         """PyTorch's own packages keep the label that their names on the default index lack."""
-        label = re.search(r"\+(cu\d+)", _text_of(self.root, f"{self.metadata.name}/version.py"))
+        file = self.root / self.metadata.name / "version.py"
+        label = re.search(r"\+(cu\d+)", file.read_text(errors="replace")) if file.is_file() else None
         return CudaVersion.from_label(label[1]) if label else None
 
     @functools.cached_property
