@@ -114,3 +114,28 @@ def test_a_name_that_cxx20_took(project):
     answer = fix(project.configure(matrix={**PLAIN, "vars": {"STANDARD": ["17", "20"]}}, build=build))
     assert [(step["cause"], step["files"]) for step in answer["steps"]] == [("cxx-name-clash", ["helpers.h", "k.cu"])]
     assert len(answer["proved"]) == 2
+
+
+CUSTOM_OP = """import torch
+
+
+@torch.library.custom_op("demo::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+assert twice(torch.ones(1)) == 2
+"""
+
+
+def test_a_custom_op_runs_under_an_older_torch_unless_it_needs_its_registration(project, cuda_11_image):
+    old = {"cuda": "11.8", "torch": "1.13.1", "compiler": "gcc-11", "python": "3.10"}
+    project.copy("module", "habits").write({"habits/__init__.py": CUSTOM_OP}).configure(
+        matrix={**old, "include": {**WITH_TORCH, "python": "3.10"}, "vars": {"HABIT": "plain"}},
+        toolkits={"11.8": {"image": cuda_11_image}},
+    )
+    answer = fix(project)
+    assert (answer["unfixed"], len(answer["proved"])) == ([], 2)
+
+    project.write({"habits/__init__.py": f"{CUSTOM_OP}twice.register_autograd(lambda _, gradient: gradient * 2)\n"})
+    assert fix(project, "--only", "torch=1.13.1", status=1)["patch"] is None

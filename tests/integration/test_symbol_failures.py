@@ -12,7 +12,7 @@ def jit(*sources, **more):
 
 
 def by_name(cell):
-    return {finding["demangled"].partition("(")[0]: finding for finding in cell["findings"]}
+    return {finding["demangled"].partition("(")[0]: finding for finding in cell["findings"] if finding["demangled"]}
 
 
 def test_near_twins_are_named_with_their_files(project):
@@ -89,6 +89,7 @@ def test_built_with_a_newer_torch_and_loaded_with_an_older(project, cuda_11_imag
     checked = json.loads(knowngood("check", library, "--torch", "1.13.1", "--json", status=1).stdout)
     finding = by_name(checked)["at::_ops::layer_norm::call"]
     assert (finding["cause"], finding["exported_by"][0]) == ("torch-version-skew", "2.2.0")
+    assert checked["findings"][0]["evidence"] == "libcudart.so.12: not found"
     assert "c10::optional" in finding["candidates"][0]
     assert "2.7.1" in checked["links_with"]
     assert "2.1.2" not in checked["links_with"]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from knowngood.port.attempt import Attempt
 from knowngood.port.recipes import (
     architectures,
+    custom_ops,
     device_properties,
     dispatch,
     includes,
@@ -26,6 +27,7 @@ from knowngood.port.steps import Step
 RECIPES: list[Callable[[Attempt], Iterator[Step]]] = [
     standard.propose,
     python_modules.propose,
+    custom_ops.propose,
     settings.propose,
     architectures.propose,
     renames.propose,
