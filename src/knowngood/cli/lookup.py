@@ -81,10 +81,14 @@ def _completed(query: dict[str, str], here: dict[str, str] | None, axes: set[str
     return {name: value for name, value in (here or {}).items() if name in {"gpu", "driver", *axes}} | query
 
 
+def _prefers_wheels(options: argparse.Namespace) -> bool:
+    return bool(options.wheels or options.find_links or options.extra_index_url)
+
+
 def execute(options: argparse.Namespace) -> int:
     if options.package is not None:
         return _answer_for_package(options)
-    if options.wheels or options.find_links or options.extra_index_url:
+    if _prefers_wheels(options):
         raise UsageError("--wheels, --find-links and --extra-index-url need a package", "knowngood lookup PACKAGE ...")
     options.out = None
     place = options.origin or str(shared.results_folder(options))
@@ -106,8 +110,7 @@ def _answer_for_package(options: argparse.Namespace) -> int:
     wanted = atlas.find_package(options.package, folder)
     entry = wanted.entry
     cells = atlas.cells_of(entry, wanted.requirement) if entry else []
-    prefers_wheels = options.wheels or options.find_links or options.extra_index_url
-    if not options.require and (prefers_wheels or not (cells or options.origin)):
+    if not options.require and (_prefers_wheels(options) or not (cells or options.origin)):
         return _answer_from_wheels(options, wanted)
     if options.origin:
         named = f" --from {shlex.quote(options.origin)}"
@@ -145,7 +148,7 @@ def _answer_from_wheels(options: argparse.Namespace, wanted: atlas.Wanted) -> in
         console.show_json(query=query, here=here, install=install, **vars(look_up([], query)) | vars(answers))
     else:
         console.show(render_wheel_answers(answers))
-    if not (answers.matches or options.wheels):
+    if not (answers.matches or _prefers_wheels(options)):
         absence = render_absence(options.package, wanted.entry, list(atlas.entry_paths(ATLAS)))
         console.show(f"\n{absence}", to_stderr=options.json)
     return 0 if answers.matches else EXIT_FAILED
