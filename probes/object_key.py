@@ -103,7 +103,9 @@ def read_nvcc_compilation(inputs: Inputs, nvcc: str, arguments: list[str]) -> No
     arguments = compiler_args.without_outputs(arguments)
     added = shlex.split(" ".join(os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND")))
     inputs.add_command([*arguments, *added])
-    planned = subprocess.run([nvcc, "--dryrun", *arguments, "-o", "object.o"], capture_output=True)
+    # With threads, a dry run looks for the output of steps that it did not take, and fails. The last value counts.
+    one_thread = {**os.environ, "NVCC_APPEND_FLAGS": os.environ.get("NVCC_APPEND_FLAGS", "") + " --threads 1"}
+    planned = subprocess.run([nvcc, "--dryrun", *arguments, "-o", "object.o"], capture_output=True, env=one_thread)
     env, passes = dict(os.environ), 0
     for line in os.fsdecode(planned.stderr).splitlines():
         if not line.startswith("#$ "):

@@ -137,6 +137,12 @@ def test_the_first_key_misses_no_input_that_lies_beside_the_command(project, sou
     assert project.write({"value": "2"}).run_one(status=1)["verdict"] == "build-failed"
 
 
+def test_an_object_is_shared_although_nvcc_runs_threads(project):
+    command = "nvcc -arch=sm_80 --threads 4 -Xcompiler -fPIC -c k.cu && nvcc -shared k.o -o libk.so"
+    project.one_kernel(build={**ONE_LIBRARY, "run": command}).run_one()
+    assert ", 1 shared" in project.write({"notes.txt": ""}).run_one()["stages"]["build"]["reason"]
+
+
 def test_a_shared_object_hides_no_error_that_only_a_comment_kept_away(project):
     host = "int f(int n) { switch (n) { case 2: n++;\n// fall through\ncase 1: n++; } return n; }\n"
     script = f"$CXX -fPIC -Wextra -Werror -c host.cpp; {ONE_LIBRARY['run']}"
