@@ -32,7 +32,7 @@ _ADDED = re.compile(r"^ [+~] ([\w.-]+)(?:==| @ )(\S+)", re.MULTILINE)
 class ConflictError(UnavailableError):
     """The index answered, and no set of wheels meets the requirements."""
 
-    def __init__(self, message: str, fix: str, lacks_wheels: str | None) -> None:
+    def __init__(self, message: str, fix: str = "", lacks_wheels: str | None = None) -> None:
         super().__init__(message, fix)
         self.lacks_wheels = lacks_wheels  # the package that an sdist might have mended it for
 
