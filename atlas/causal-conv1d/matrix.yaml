@@ -6,3 +6,7 @@ sample: boundaries
 build:
   workarounds: {narrow_gencode: true}  # only to save time: setup.py lists every architecture
 test: {pytest: tests, requires: [einops]}
+profiles:
+  ported:
+    patches:
+      - port.json
