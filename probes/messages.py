@@ -198,6 +198,7 @@ class AuditStep(NamedTuple):
     problem: Optional[str] = None  # why it did not run, or not to its end
     symptoms: Sequence[Symptom] = ()
     ops: Optional[int] = None  # that a replay's check applied to
+    uncompared: Sequence[str] = ()  # those of them whose values vary by right, so that only a crash could show
 
 
 class ObservedAudit(NamedTuple):
@@ -227,6 +228,7 @@ class ReplayProgress(NamedTuple):
     at_risk: Optional[Symptom] = None  # what to report if the process now dies or hangs
     is_spoiled: bool = False  # it can't use the GPU again
     launched: Sequence[str] = ()
+    is_repeatable: bool = False  # the call gives the same values each time, so they were compared
 
 
 class ReplayReport(NamedTuple):

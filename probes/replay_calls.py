@@ -54,6 +54,7 @@ class Supervisor:
         self._process: ReplayProcess | None = None
         self._unrepeatable: dict[int, str] = {}  # by call: why
         self._launched: set[str] = set()
+        self._compared: set[str] = set()  # ops
         # By check, and then by op.
         self._tried: dict[str, set[str]] = defaultdict(set)
         self._symptoms: dict[str, dict[str, Symptom]] = defaultdict(dict)
@@ -76,8 +77,10 @@ class Supervisor:
             is_settled = op in symptoms or op in problems or (task.check == "huge" and op in tried)
             if is_settled or task.call in self._unrepeatable:
                 continue
-            progress = self._perform(task)
+            progress = self._perform_with_control(task)
             self._launched.update(progress.launched)
+            if progress.is_repeatable:
+                self._compared.add(op)
             if progress.symptom:
                 symptoms[op] = progress.symptom
             if progress.ending == DONE:
@@ -94,11 +97,22 @@ class Supervisor:
         problem = next((f"{op}: {reason}" for op, reason in self._problems[check].items()), None)
         if len(self._unrepeatable) == len(self._calls):
             problem = self._unrepeatable[0]
-        return AuditStep(check, problem, list(self._symptoms[check].values()), ops=len(self._tried[check]))
+        tried = self._tried[check]
+        uncompared = [] if check == "inputs" else sorted(tried - self._compared)
+        return AuditStep(check, problem, list(self._symptoms[check].values()), len(tried), uncompared)
 
     def _end_process(self) -> int | None:
         process, self._process = self._process, None
         return process.end() if process else None
+
+    def _perform_with_control(self, task: ReplayTask) -> ReplayProgress:
+        """A crash or a hang is the op's only if the test's own call still works. Else the GPU may be faulty."""
+        progress = self._perform(task)
+        if progress.symptom and progress.symptom.effect in ("crash", "hang"):
+            control = self._perform(ReplayTask("inputs", task.call))
+            if control.ending != DONE:
+                return ReplayProgress(NOT_TRIED, f"it crashed, and the test's own call then failed: {control.reason}")
+        return progress
 
     def _perform(self, task: ReplayTask) -> ReplayProgress:
         if time.monotonic() >= self._deadline:

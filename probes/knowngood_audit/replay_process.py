@@ -95,7 +95,8 @@ class _Replayer:
                 self._replay = Replay(call, self._on_gpu, self._announce)
             except Exception as error:  # also whatever importing the package or unpickling an argument raises
                 return ReplayProgress(UNREPEATABLE, repr(error), is_spoiled=isinstance(error, (Fault, GpuLost)))
-        return self._check(self._replay, task)._replace(launched=self._replay.launched)
+        progress = self._check(self._replay, task)
+        return progress._replace(launched=self._replay.launched, is_repeatable=self._replay.is_repeatable)
 
     def _first_symptom(self, replay: Replay, task: ReplayTask) -> Symptom | None:
         if task.check == "poison" and not self._is_guarded:

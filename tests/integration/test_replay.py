@@ -79,6 +79,14 @@ def needs_alignment(x):
         os.kill(os.getpid(), signal.SIGSEGV)
     return x * 2
 
+def meets_a_faulty_machine(x):
+    """The machine breaks during a replay, and stays broken."""
+    if x.data_ptr() % 16:
+        open(f"{__file__}.broken", "w").close()
+    if os.path.exists(f"{__file__}.broken"):
+        os.kill(os.getpid(), signal.SIGSEGV)
+    return x * 2
+
 def wrong_twin(x):
     return x + 2 if x.dtype == torch.float64 else x * 2
 
@@ -168,6 +176,16 @@ def test_a_reproduction_shows_its_hazard_without_knowngood(audit, folder, python
     code = f"your_text = ''\n{hazard.reproduction}"
     done = subprocess.run([python, "-B", "-c", code], cwd=folder, capture_output=True, text=True)
     assert "AssertionError" in done.stderr if hazard.shown else done.returncode == -11, hazard.reproduction
+
+
+def test_a_crash_is_no_hazard_if_the_tests_own_call_then_crashes_too(python, tmp_path):
+    demo = "import torch, ops\nops.meets_a_faulty_machine(torch.randn(7, 21))"
+    audit = audit_of(write_files(tmp_path, {"ops.py": PACKAGE, "demo.py": demo}), python, 600)
+    assert audit.hazards == []
+    assert (audit.checks["layouts"].status, "own call then failed" in audit.checks["layouts"].reason) == (
+        "not-run",
+        True,
+    )
 
 
 def test_what_needs_a_gpu_has_not_passed(audit):

@@ -2,11 +2,12 @@
 
 import re
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from knowngood.binary.archs import GpuTarget
 from knowngood.binary.demangle import demangle, kernel_family
-from knowngood.binary.fatbin import kernels_in_image
+from knowngood.binary.fatbin import DAMAGE, cubin_sections, kernels_in_image
+from knowngood.errors import BinaryError
 
 _EMPTY_PTX = re.compile(
     rb"\.entry\s+([\w$]+)[^{]*\{\s*(?:(?:\.(?:reg|loc|local)\b|//|\$)[^\n]*\n\s*)*ret;\s*(?:\$\S*\s*)*\}"
@@ -16,14 +17,6 @@ _HAS_A_LENGTH, _EXIT_OFFSETS = 4, 0x1C  # an attribute's form, and EIATTR_EXIT_I
 _SECOND_INSTRUCTION = 0x10  # the first sets up the stack pointer
 _FIRST_WITH_LONG_INSTRUCTIONS, _OLD_NOP = 70, 0x50B0
 _SAYS_IT_IS_EMPTY = re.compile(r"(?i)noop|no_op|dummy|empty|warm_?up")
-
-
-def _sections(cubin: bytes) -> Iterator[tuple[bytes, bytes]]:
-    table, entry_size, count, names_index = struct.unpack_from("<40xQ10xHHH", cubin)
-    headers = [struct.unpack_from("<I20xQQ", cubin, table + number * entry_size) for number in range(count)]
-    for name_offset, offset, size in headers:
-        start = headers[names_index][1] + name_offset
-        yield cubin[start : cubin.index(b"\0", start)], cubin[offset : offset + size]
 
 
 def _exit_offsets(info: bytes) -> list[int]:
@@ -41,7 +34,7 @@ def _exit_offsets(info: bytes) -> list[int]:
 def _empty_in(target: GpuTarget, image: bytes) -> set[str]:
     if target.is_ptx:
         return {name.decode() for name in _EMPTY_PTX.findall(image)}
-    sections = dict(_sections(image)) if image.startswith(b"\x7fELF") else {}
+    sections = {section.name: section.content for section in cubin_sections(image)}
     empty = set()
     for name, content in sections.items():
         kernel = name.removeprefix(_INFO)
@@ -63,8 +56,11 @@ class EmptyKernels:
     def __init__(self, images: Iterable[tuple[GpuTarget, bytes]]) -> None:
         self._by_kernel: dict[str, dict[GpuTarget, bool]] = {}  # whether it is empty, for each target that has it
         for target, image in images:
-            empty = _empty_in(target, image)
-            for kernel in kernels_in_image(target, image):
+            try:
+                kernels, empty = kernels_in_image(target, image), _empty_in(target, image)
+            except DAMAGE as error:
+                raise BinaryError(f"the device code for {target} is damaged: {error}") from None
+            for kernel in kernels:
                 targets = self._by_kernel.setdefault(kernel, {})
                 targets[target] = targets.get(target, True) and kernel in empty
 

@@ -29,7 +29,7 @@ _EM_CUDA, _ACCELERATED = b"\xbe\0", 0x08
 _SYMBOL_TABLE = 2  # SHT_SYMTAB
 _FUNCTION = 2  # STT_FUNC
 _ENTRY_POINT = 0x10  # in a cubin symbol's st_other
-_DAMAGE = (ValueError, IndexError, OverflowError, struct.error)
+DAMAGE = (ValueError, IndexError, OverflowError, struct.error)
 
 
 @dataclass(frozen=True)
@@ -94,21 +94,41 @@ def images(stream: BinaryIO, start: int, end: int) -> Iterator[tuple[str, bytes]
         yield str(entry.target), _image(stream, entry)
 
 
-def _cubin_kernels(image: bytes) -> set[str]:
+@dataclass(frozen=True)
+class CubinSection:
+    name: bytes
+    kind: int
+    link: int
+    content: bytes
+
+
+def cubin_sections(image: bytes) -> list[CubinSection]:
+    """No section, if the image is no ELF file. pyelftools would take many times as long, for thousands of cubins."""
     if not image.startswith(b"\x7fELF"):
-        return set()
-    table, entry_size, count = struct.unpack_from("<40xQ10xHH", image)
-    sections = [struct.unpack_from("<4xI16xQQI", image, table + number * entry_size) for number in range(count)]
+        return []
+    table, entry_size, count, names_index = struct.unpack_from("<40xQ10xHHH", image)
+    headers = [struct.unpack_from("<II16xQQI", image, table + number * entry_size) for number in range(count)]
+    sections = []
+    for name_offset, kind, offset, size, link in headers:
+        name = _string_at(image, headers[names_index][2] + name_offset)
+        sections.append(CubinSection(name, kind, link, image[offset : offset + size]))
+    return sections
+
+
+def _string_at(data: bytes, start: int) -> bytes:
+    return data[start : data.index(b"\0", start)]
+
+
+def _cubin_kernels(image: bytes) -> set[str]:
+    sections = cubin_sections(image)
     kernels = set()
-    for kind, offset, size, link in sections:
-        if kind != _SYMBOL_TABLE:
+    for table in sections:
+        if table.kind != _SYMBOL_TABLE:
             continue
-        strings_offset = sections[link][1]
-        for name_offset, info, other, section in struct.iter_unpack("<IBBH16x", image[offset : offset + size]):
+        for name_offset, info, other, section in struct.iter_unpack("<IBBH16x", table.content):
             is_defined_function = info & 0xF == _FUNCTION and section
             if is_defined_function and other & _ENTRY_POINT:
-                start = strings_offset + name_offset
-                kernels.add(image[start : image.index(b"\0", start)].decode("latin-1"))
+                kernels.add(_string_at(sections[table.link].content, name_offset).decode("latin-1"))
     return kernels
 
 
@@ -135,7 +155,7 @@ def linked_images(elf: Elf, skip: Collection[GpuTarget] = ()) -> Iterator[tuple[
                     for entry in _entries(stream, start, start + section.size):
                         if entry.target not in skip:
                             yield entry.target, _image(stream, entry)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise BinaryError(f"{elf.path.name} has damaged device code: {error}") from None
 
 
@@ -143,7 +163,7 @@ def _scan(elf: Elf, skip: Collection[GpuTarget]) -> Iterator[tuple[GpuTarget, se
     try:
         for target, image in linked_images(elf, skip):
             yield target, kernels_in_image(target, image)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise BinaryError(f"{elf.path.name} has damaged device code: {error}") from None
 
 
@@ -162,7 +182,7 @@ def kernels_in_file(path: Path) -> dict[GpuTarget, set[str]]:
             if start.startswith(b"\x7fELF") and start[18:20] == _EM_CUDA:
                 image = start + stream.read()
                 return {_cubin_target(image): _cubin_kernels(image)}
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise BinaryError(f"{path.name} has damaged device code: {error}") from None
         if target := _PTX_TARGET.search(start):
             return {GpuTarget.parse(f"compute_{target[1].decode()}"): _ptx_kernels(start + stream.read())}

@@ -185,7 +185,12 @@ def _status(step: AuditStep) -> Stage:
         return Stage(status="failed", reason=_message(first, _kernel_of([first.symptom])))
     if step.problem:
         return Stage(status="not-run", reason=step.problem)
-    return Stage(status="passed", reason=f"ops replayed: {step.ops}" if step.ops else "")
+    if not step.ops:
+        return Stage(status="passed")
+    reason = f"ops replayed: {step.ops}"
+    if step.uncompared:
+        reason += f"; no values were compared for these, which are random or unordered: {', '.join(step.uncompared)}"
+    return Stage(status="passed", reason=reason)
 
 
 def _coverage(observed: ObservedAudit) -> Coverage:
