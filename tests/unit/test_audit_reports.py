@@ -16,7 +16,7 @@ from knowngood.report.terminal import render_results
 from knowngood.resolve.builds import plan_rebuild
 from knowngood.resolve.plan import Origin
 from knowngood.resolve.target import Target
-from knowngood.results.atlas import look_up_package
+from knowngood.results.atlas import Atlas, look_up_package, ported_cells
 from knowngood.results.gaps import with_gaps_described
 from knowngood.results.gpus import cautions
 from knowngood.results.history import record_run
@@ -46,6 +46,7 @@ HAZARDS = {
     "suspects-tile_race": ("race", False),
     "suspects-grid_y": ("size-dependent", False),
     "suspects-first_1024": ("size-dependent", True),
+    "suspects-index_stride": ("layout-dependent", True),
     "suspects-gradient_stride": ("layout-dependent", True),
     "suspects-memset_stream": ("wrong-stream", True),
     "suspects-float_sized": ("dtype-dependent", False),
@@ -168,3 +169,15 @@ def test_a_fault_in_a_packages_source_is_no_reason_to_change_torch():
     other_release = old.but(id="other", source=Source(name="demo 0.9"))
     matches = look_up_package([old, middle, other_release], {"torch": "2.7.1"}, "loads").matches
     assert [len(cautions(match, None)) for match in matches] == [1, 0]
+
+
+def test_a_passed_check_names_the_ops_whose_values_it_could_not_compare():
+    check = judged("suspects-index_stride").audit["float64"]
+    assert (check.status, "random or unordered: suspects." in check.reason) == ("passed", True)
+
+
+def test_a_port_does_not_stand_in_for_a_release_with_a_fault_in_its_source():
+    entry = Atlas().entry("grouped-gemm")
+    faulty = {cell.id for cell in entry.cells if cell.fails_whatever_the_versions}
+    assert faulty & {cell.id for cell in entry.ported.cells}
+    assert not faulty & {cell.id for cell in ported_cells(entry)}

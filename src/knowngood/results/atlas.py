@@ -78,7 +78,9 @@ def ported_cells(entry: AtlasEntry) -> list[CellResult]:
     """The cells that are good only with our port."""
     if not entry.ported:
         return []
-    good_without_it = {(cell.id, release_of(cell, entry)) for cell in entry.cells if cell.verdict in GOOD}
+    # A port makes a package build. It mends no fault that the audit finds in the source.
+    building = [cell for cell in entry.cells if cell.verdict in GOOD or cell.fails_whatever_the_versions]
+    good_without_it = {(cell.id, release_of(cell, entry)) for cell in building}
     cells = []
     for cell in entry.ported.cells:
         if cell.verdict in GOOD and (cell.id, release_of(cell, entry)) not in good_without_it:

@@ -37,6 +37,7 @@ def reproduction_by_the_test(check: str, symptom: Symptom, tests: KernelTests) -
         ]
     elif symptom.effect == "default-stream":
         lines = [
+            'import os; os.environ["CUDA_LAUNCH_BLOCKING"] = "1"  # or the race between the streams may hang a kernel',
             "import torch",
             "torch.cuda.set_stream(torch.cuda.Stream())",
             "with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:",
