@@ -34,6 +34,14 @@ class BackendAnswer(NamedTuple):
     metadata: str = ""
 
 
+class SetupQuestion(NamedTuple):
+    has_torch: bool
+
+
+class SetupAnswer(NamedTuple):
+    switch: Optional[str] = None  # NAME=VALUE or --option, without which setup.py names no .cu file
+
+
 class BuildJob(NamedTuple):
     recipe: Recipe
     products: str

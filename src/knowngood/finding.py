@@ -27,6 +27,7 @@ class Finding(Frozen):
     unbuilt_file: str | None = None  # that defines the symbol, and was not compiled
     used_in: list[str] = []  # the first few places that use the symbol
     standard: str | None = None  # the C++ standard that the headers need, such as 20
+    switch: str | None = None  # NAME=VALUE or --option, with which setup.py was seen to compile CUDA code
     archs: list[str] = []  # that a tool refused; for `no-device-code`, those that the binaries hold instead
     # From the audit.
     kernel: str | None = None  # its family's name

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from knowngood.build_messages import BackendAnswer, BuildJob, BuildReport
+from knowngood.build_messages import BackendAnswer, BuildJob, BuildReport, SetupAnswer, SetupQuestion
 from knowngood.builds import artifacts, device_code, settings, shim
 from knowngood.builds.kinds import WheelBuild, kind_of
 from knowngood.builds.shim import Sharing
@@ -37,6 +37,8 @@ def build(job: CellJob, workspace: Workspace, observed: Observations) -> None:
         findings = _collect(job, workspace, observed)
     if not findings:
         findings = prove_build(job, workspace, observed)
+    if findings:
+        findings[0] = _with_its_switch(findings[0], job, workspace, observed)
     shared = sum(compilation.record.shared for compilation in observed.compilations)
     summary = f"{len(observed.compilations)} compilations, {shared} shared with other cells"
     if job.config.build.prebuilt:
@@ -46,6 +48,20 @@ def build(job: CellJob, workspace: Workspace, observed: Observations) -> None:
     # Kept as evidence, and out of reach of the stages that must see only what was installed.
     workspace.folder.rename(workspace.set_aside)
     observed.compilations = shim.read_compilations(workspace.set_aside)
+
+
+def _with_its_switch(finding: Finding, job: CellJob, workspace: Workspace, observed: Observations) -> Finding:
+    """For a setup.py that left CUDA out."""
+    build = job.config.build
+    ran_nvcc = any(compilation.record.tool == "nvcc" for compilation in observed.compilations)
+    has_a_script = build.kind == "wheel" and not build.prebuilt and job.planned.snapshot.text("setup.py")
+    if finding.cause != Cause.NO_DEVICE_CODE or ran_nvcc or not has_a_script:
+        return finding
+    switch = ask_for_the_switch(job.planned, build, workspace, job.sharing)
+    if not switch:
+        return finding
+    key = "build.args" if switch.startswith("-") else "build.env"
+    return finding.but(switch=switch, fix=f"setup.py compiles its CUDA code with {switch}; put that into `{key}`")
 
 
 def run_build(job: CellJob, workspace: Workspace, observed: Observations) -> list[Finding]:
@@ -144,7 +160,9 @@ def _collect(job: CellJob, workspace: Workspace, observed: Observations) -> list
         return [Finding.of(Cause.ARTIFACT_MISSING, "what the build made can't be read", error.message)]
     observed.record = observed.record.but(kernels=sorted(kernels))
     if config.kind == "wheel":
-        packages = artifacts.top_level_packages(target, installed)
+        packages = config.imports
+        if packages is None:
+            packages = artifacts.top_level_packages(target, installed)
         observed.record = observed.record.but(packages=packages, contents=artifacts.digest_of_contents(target))
     observed.add(artifacts=installed)
     if "built" in workspace.paths:  # for a bundle, which must not depend on what the cache still holds
@@ -187,3 +205,13 @@ def ask_backend(planned: PlannedCell, build: Build, workspace: Workspace, sharin
     if probed.fault and (ending.timed_out or ending.out_of_memory or was_ended):
         raise UnavailableError(probed.fault.message, probed.fault.fix)
     return probed.report
+
+
+def ask_for_the_switch(planned: PlannedCell, build: Build, workspace: Workspace, sharing: Sharing) -> str | None:
+    """None if setup.py compiles CUDA code as it is, or with none of the variables and options that it names."""
+    command, _ = prepare_build(planned, build, workspace, sharing)
+    argv = workspace.probe("ask_setup.py", SetupQuestion("torch" in planned.layers))
+    log = workspace.folder.with_name("setup.log")
+    return run_probe(
+        workspace, replace(command, argv=argv), SetupAnswer(), log, build.timeout, "setup.py"
+    ).report.switch

@@ -27,6 +27,7 @@ class DependencyError(KnowngoodError):
         first = self.findings[0]
         super().__init__(f"{first.message}: {first.evidence}", first.fix)
         self.exit_status = EXIT_ERROR if verdict_for(first.cause) is Verdict.ERROR else EXIT_FAILED
+        self.package = package
         self.versions = built.versions if built else {}
         self.log: Path | None = None
         self.may_lack_a_package = False  # it stopped by itself, with no error from a compiler or the machine

@@ -62,6 +62,8 @@ def execute(options: argparse.Namespace) -> int:
         answered = run_matrix(plan, replace(run_options, keeps_results=True), store, progress)
         cells = _report_on_run(store, answered)
 
+        if plan.project.config.build.workarounds.replace_flags:
+            progress.note("`replace_flags` hides flags that a user's own build still has; without it, `fix` mends them")
         unproved = UnprovedEdits(plan.project.folder)
         for patch in edited_trial_patches(store):  # the search would overwrite the user's edits to these
             unproved.keep_patch(patch)

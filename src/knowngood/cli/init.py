@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from knowngood.cli import console
@@ -10,8 +11,10 @@ from knowngood.files import write_atomically
 from knowngood.own_files import NOXFILE
 from knowngood.report.findings import wrapped
 from knowngood.scaffold import origin
+from knowngood.scaffold.layout import nested_extensions
 from knowngood.scaffold.project import survey_project
 from knowngood.scaffold.starter_files import WORKFLOW, prebuilt_config, starter_config
+from knowngood.scaffold.survey import Survey
 from knowngood.sources.build_traits import read_traits
 from knowngood.sources.declared_requirements import wheel_requirements
 
@@ -82,18 +85,30 @@ def _init_prebuilt(options: argparse.Namespace, config: Path) -> list[str]:
 def _init_from_source(options: argparse.Namespace, config: Path) -> list[str]:
     """Writes the config and the noxfile, and returns the lines to show."""
     root, source = _find_source(options)
-    snapshot = origin.snapshot_of(root, options.subdir, _is_local(options))
+    subdir = options.subdir
+    snapshot = origin.snapshot_of(root, subdir, _is_local(options))
     traits = read_traits(snapshot)
     survey = survey_project(snapshot, traits)
+    nested = nested_extensions(snapshot)
+    if nested and (not survey or (survey.kind == "make" and not survey.artifacts)):
+        subdir = os.path.normpath(os.path.join(snapshot.subdir, nested[0]))
+        snapshot = replace(snapshot, subdir=subdir)
+        traits = read_traits(snapshot)
+        survey = survey_project(snapshot, traits)
+        if survey:
+            others = f". Others are in {', '.join(nested[1:])}; --subdir chooses one" if nested[1:] else ""
+            survey.traps.insert(0, f"the extension is in {subdir}, which the config names{others}")
     if not survey:
         name = next(iter(source.values()), root)  # the release, the repository or the folder
         raise UsageError(
             f"{name} has no setup.py with an extension, no torch load() call, no Makefile and no CMakeLists.txt",
             _FIX_FOR_A_WHEEL if "kind" in source else _FIX_FOR_A_SOURCE,
         )
-    if options.subdir:
-        source = (source or {"folder": "."}) | {"subdir": options.subdir}
+    if subdir:
+        source = (source or {"folder": "."}) | {"subdir": subdir}
     write_atomically(config, starter_config(survey, traits.requirements, source))
+    if survey.may_hide_a_switch and _ask_for_a_switch(survey, config):
+        write_atomically(config, starter_config(survey, traits.requirements, source))
 
     lines = [f"This project builds with {_KINDS[survey.kind]}."]
     lines += [wrapped(f"trap: {trap}") for trap in survey.traps]
@@ -101,6 +116,17 @@ def _init_from_source(options: argparse.Namespace, config: Path) -> list[str]:
     lines += _write_noxfile(config.with_name("noxfile.py"))
     lines.append("next: `knowngood plan` shows the cells and the download, and `knowngood run` builds them")
     return lines
+
+
+def _ask_for_a_switch(survey: Survey, config: Path) -> bool:
+    from knowngood.run.asking import cuda_switch_of
+
+    with console.progress_display() as progress:
+        switch = cuda_switch_of(config, progress)
+    if switch:
+        survey.add_switch(switch)
+        survey.traps.append(f"CUDA is built only with {switch}, which the config sets")
+    return bool(switch)
 
 
 def _find_source(options: argparse.Namespace) -> origin.Origin:

@@ -222,6 +222,7 @@ class Build(Section):
     conda: Annotated[list[Annotated[str, Field(pattern=r"^[\w.-]+[\w.*=<>!,| ]*$")]], OneOrMore] = []
     args: Texts = []
     device_code: Literal["linked", "files", "none"] = "linked"
+    imports: Annotated[list[Annotated[str, Field(pattern=r"^[^\W\d]\w*(\.\w+)*$")]], OneOrMore] | None = None
     prebuilt: bool = False
     jit: Annotated[list[Jit], OneOrMore] = []
     run: str | None = None
@@ -240,6 +241,8 @@ class Build(Section):
             raise ValueError("`run` and `artifacts` go together: the command, and the files that it must make")
         if self.args and self.kind != "wheel":
             raise ValueError("`args` are for a wheel's build back end; put them into `run` or `jit` instead")
+        if self.imports is not None and self.kind != "wheel":
+            raise ValueError("`imports` names modules of a wheel, and this build makes none")
         names = [load.name for load in self.jit if load.sources]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two `jit` entries are named {repeated[0]}; give each a `name` of its own")

@@ -10,6 +10,7 @@ from knowngood.config.schema import Config
 from knowngood.config.selectors import CELL_ID, Selector, parse_selector, selects
 from knowngood.config.values import suggestion
 from knowngood.errors import UnavailableError, UsageError
+from knowngood.fetch.uv import ConflictError
 from knowngood.layers import system
 from knowngood.layers.provision import Addresses
 from knowngood.layers.requirements import installed_by, unmet
@@ -212,6 +213,21 @@ class Planner:
     def _pin_pip_layer(
         self, source: _SourceKey, python: str | None, torch: TorchBuild | None, is_system_torch: bool
     ) -> LayerSpec | rules.Rule | None:
+        """What only the tests need must not block a build on a machine where no test would run."""
+        try:
+            return self._pin_packages(self._config, source, python, torch, is_system_torch)
+        except ConflictError as error:
+            if not self._config.test.requires or system.gpu():
+                raise
+            test = self._config.test.model_copy(update={"requires": []})
+            config = self._config.model_copy(update={"test": test})
+            layer = self._pin_packages(config, source, python, torch, is_system_torch)
+            self._progress.note(f"`test.requires` is left out, since no test runs here and {error.message}")
+            return layer
+
+    def _pin_packages(
+        self, config: Config, source: _SourceKey, python: str | None, torch: TorchBuild | None, is_system_torch: bool
+    ) -> LayerSpec | rules.Rule | None:
         """Pins the packages that the build, the tests and the project itself need beside torch.
 
         Returns a rule if the project's requirements exclude this cell, and None if nothing is needed.
@@ -233,7 +249,7 @@ class Planner:
             installed = installed_by(torch_layer)
             if _imports_the_project(self._config):
                 dependencies = unmet(traits.requirements.packages, python, installed)
-        required = unmet(_build_and_test_requirements(self._config, traits), python, installed)
+        required = unmet(_build_and_test_requirements(config, traits), python, installed)
 
         obstacles = self._pins.obstacles(dependencies, required, python, installed, pinned_torch)
         if rule := rules.dependency_moves_torch(obstacles):

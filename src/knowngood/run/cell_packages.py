@@ -8,6 +8,8 @@ from dataclasses import replace
 
 from knowngood.build_messages import BackendAnswer
 from knowngood.cell.build_stage import ask_backend
+from knowngood.cell.dependency_build import DependencyError
+from knowngood.cell.kernel_stage import machine_has_gpu
 from knowngood.layers.cache import layer_path
 from knowngood.layers.requirements import installed_by
 from knowngood.plan import rules
@@ -55,7 +57,9 @@ def with_dependencies(session: Session, planned: PlannedCell) -> PlannedCell:
     for _ in range(_LONGEST_CHAIN):
         if planned.ruled_out or not planned.sdists:
             break
-        planned = with_sdists_built(session, planned)
+        planned = _with_needed_sdists_built(session, planned)
+        if not planned.sdists:
+            break
         if has_own_torch(planned):
             break
         declared: list[str] = []
@@ -69,6 +73,23 @@ def with_dependencies(session: Session, planned: PlannedCell) -> PlannedCell:
             break
         planned = extended
     return planned
+
+
+def _with_needed_sdists_built(session: Session, planned: PlannedCell) -> PlannedCell:
+    """Where no test would run, a package that only the tests need may fail to build."""
+    try:
+        return with_sdists_built(session, planned)
+    except DependencyError as error:
+        config, name = session.config, name_of(error.package.name)
+        for_the_build = [*config.build.requires, *planned.traits.requires, *planned.traits.requirements.packages]
+        is_for_tests = name in map(name_of, config.test.requires) and name not in map(name_of, for_the_build)
+        if not is_for_tests or machine_has_gpu():
+            raise
+        session.progress.note(f"{name} does not build, and is left out: only the tests need it, and none runs here")
+        others = [sdist for sdist in planned.sdists if sdist.package != error.package]
+        layers = dict(planned.layers)
+        layers["pip"] = layers["pip"].but(sdists=others)
+        return _with_needed_sdists_built(session, replace(planned, layers=layers))
 
 
 def _torch_of(planned: PlannedCell) -> TorchVersion | None:

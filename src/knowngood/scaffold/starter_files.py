@@ -111,9 +111,8 @@ def _build(survey: Survey) -> list[str]:
         lines.append(f"  device_code: {survey.device_code}")
     if survey.cutlass_variable:
         lines.append(f"  cutlass: {{variable: {survey.cutlass_variable}}}")
-    if survey.old_standard:
-        lines.append("  workarounds:  # reports mark these cells; mend the flag, then remove this")
-        lines.append(f'    replace_flags: {{"{survey.old_standard}": "-std=c++17"}}')
+    if survey.imports is not None:
+        lines.append(f"  imports: {_value(survey.imports)}  # beside its binaries, only these must import")
     return ["build:", *lines] if lines else []
 
 

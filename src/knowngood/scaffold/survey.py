@@ -19,10 +19,11 @@ class Survey:
     has_own_cutlass: bool = False
     cutlass_variable: str | None = None
     arch: str | None = None
-    old_standard: str | None = None
     device_code: Literal["linked", "files", "none"] = "linked"
     env: dict[str, str] = field(default_factory=dict)
     args: list[str] = field(default_factory=list)
+    may_hide_a_switch: bool = False  # its CUDA code stands behind a condition that reading can't work out
+    imports: list[str] | None = None
     requires: list[str] = field(default_factory=list)
     conda: list[str] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)
@@ -32,6 +33,14 @@ class Survey:
     test_requires: list[str] = field(default_factory=list)
     build_text: str = ""  # the scripts of the chosen build, which are searched for hard-coded flags
     traps: list[str] = field(default_factory=list)  # sentences for the user
+
+    def add_switch(self, switch: str) -> None:
+        """From NAME=VALUE or --option."""
+        name, is_a_variable, value = switch.partition("=")
+        if is_a_variable:
+            self.env[name] = value
+        elif switch not in self.args:
+            self.args.append(switch)
 
 
 def spelled(settings: dict[str, str]) -> str:

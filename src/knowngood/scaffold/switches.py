@@ -31,6 +31,17 @@ def cuda_switches(script: Script) -> tuple[Settings, Settings]:
     return needed, {name: value for name, value in optional.items() if name not in needed}
 
 
+def may_hide_a_switch(script: Script) -> bool:
+    """Whether all of its CUDA code stands behind calls of helpers, and reading finds no setting that leads there."""
+    places = _extensions(script)
+    for place in places:
+        tests = [outer.test for outer in script.enclosing(place) if isinstance(outer, ast.If | ast.IfExp)]
+        calls = [node for test in tests for node in ast.walk(test) if isinstance(node, ast.Call)]
+        if _Guards(script).to_reach(place) or not any(isinstance(call.func, ast.Name) for call in calls):
+            return False
+    return bool(places)
+
+
 def _extensions(script: Script) -> list[ast.AST]:
     """Each use of CUDAExtension."""
     uses: list[ast.AST] = []
@@ -218,7 +229,10 @@ class _Guards:
                 if ast.unparse(holder).endswith("environ"):
                     return name, ""
             case ast.Call(args=[ast.Constant(value=str() as name), *_]) if self._reads_settings(node):
-                return name, _default_in(node)
+                default = _default_in(node)
+                if name.startswith("-") and re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)+", default):
+                    return default, ""  # a helper that takes an option and the variable that does the same
+                return name, default
             case ast.Name(id=name):
                 assignments = self._assignments(name)
                 if len(assignments) == 1 and assignments[0].lineno < node.lineno:

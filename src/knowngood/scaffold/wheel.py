@@ -5,7 +5,7 @@ import re
 from knowngood.data import packages, system_packages
 from knowngood.scaffold import cmake
 from knowngood.scaffold.survey import Survey, spelled
-from knowngood.scaffold.switches import Settings, cuda_switches
+from knowngood.scaffold.switches import Settings, cuda_switches, may_hide_a_switch
 from knowngood.sources.build_traits import BuildTraits, force_switches_in
 from knowngood.sources.python_script import Script
 from knowngood.sources.snapshot import Snapshot
@@ -42,7 +42,10 @@ def _not_set_by_a_cell(settings: Settings) -> Settings:
 
 
 def _read_switches(survey: Survey, setup: str) -> None:
-    needed, optional = cuda_switches(Script(setup, "setup.py"))
+    script = Script(setup, "setup.py")
+    needed, optional = cuda_switches(script)
+    is_forced = force_switches_in(setup) or packages.switches_read_by(setup) or "cuda.is_available" in setup
+    survey.may_hide_a_switch = not (needed or is_forced) and may_hide_a_switch(script)
     needed = _not_set_by_a_cell(needed)
     optional = _not_set_by_a_cell(optional)
     survey.args += [name for name in needed if name.startswith("-")]

@@ -19,6 +19,7 @@ from knowngood.port.recipes import (
     misnamed,
     name_clash,
     python_modules,
+    python_names,
     renames,
     settings,
     standard,
@@ -30,6 +31,7 @@ from knowngood.port.steps import Step
 RECIPES: list[Callable[[FailedBuild], Iterator[Step]]] = [
     standard.propose,
     python_modules.propose,
+    python_names.propose,
     custom_ops.propose,
     settings.propose,
     architectures.propose,

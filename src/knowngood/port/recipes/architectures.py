@@ -106,6 +106,8 @@ class _HardCodedArchs:
         lacks = f"CUDA {self._cuda} lacks some hard-coded architectures"
         if not self._refused:
             lacks = f"no hard-coded architecture suits sm_{self._own.code}"
+        if overrides := list(self._without_overrides()):
+            yield f"{lacks}; let the builder's TORCH_CUDA_ARCH_LIST decide", overrides, {}
         for pattern, change, remedy in self._changes():
             for edits, build in rewritings(self._attempt, pattern, change):
                 yield f"{lacks}; {remedy}", edits, build
@@ -116,6 +118,20 @@ class _HardCodedArchs:
                 in_python += [*self._in_python_lists(code), *self._in_python_texts(code)]
         if in_python:
             yield f"{lacks}; take those off the list", in_python, {}
+
+    def _without_overrides(self) -> Iterator[Edit]:
+        """Removes each `os.environ["TORCH_CUDA_ARCH_LIST"] = "..."`."""
+        for file in build_files(self._attempt)[0]:
+            if not file.endswith(".py"):
+                continue
+            code = self._attempt.python(file)
+            assignments = []
+            for node in code.nodes:
+                match node:
+                    case ast.Assign([ast.Subscript(slice=ast.Constant("TORCH_CUDA_ARCH_LIST"))], ast.Constant()):
+                        if "environ" in code.spelling(node) and not re.search(r"\d[af]\b", code.spelling(node)):
+                            assignments.append(node)
+            yield from code.remove(assignments) or []
 
     def _changes(self) -> Iterator[tuple[str, Change, str]]:
         """What to look for, what to put in its place, and that in words. The best guess comes first."""

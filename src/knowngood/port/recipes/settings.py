@@ -34,6 +34,8 @@ def _switches(attempt: FailedBuild) -> Iterator[Step]:
         survey = survey_project(attempt.source, attempt.planned.traits)
         if not survey or build.kind != "wheel":
             return
+        if finding.switch:
+            survey.add_switch(finding.switch)
         env = {name: value for name, value in survey.env.items() if name not in build.env}
         args = [option for option in survey.args if option not in build.args]
         keys: dict[str, object] = {}
