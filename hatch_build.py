@@ -1,4 +1,4 @@
-"""A wheel carries the atlas's results and ports, and not its locks, or what a run left beside them."""
+"""A wheel carries the atlas's results, ports and checks, and not its locks, or what a run left beside them."""
 
 from pathlib import Path
 from typing import Any
@@ -8,5 +8,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class AtlasResults(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        for path in Path(self.root).glob("atlas/*/*.json"):
+        for path in Path(self.root).glob("atlas/*/*"):
+            if path.suffix not in (".json", ".yaml", ".py"):
+                continue
             build_data["force_include"][str(path)] = f"knowngood/atlas_results/{path.parent.name}/{path.name}"

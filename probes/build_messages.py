@@ -34,6 +34,11 @@ class BackendAnswer(NamedTuple):
     metadata: str = ""
 
 
+class PlainBuildJob(NamedTuple):
+    wheel: WheelSettings
+    products: str
+
+
 class SetupQuestion(NamedTuple):
     has_torch: bool
 

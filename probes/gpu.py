@@ -1,4 +1,4 @@
-"""The first GPU, as the driver describes it."""
+"""The GPUs, as the driver describes them. Tests use the first."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from messages import Device
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
+_MOST_GPUS = 64
 
 
 def _driver_version() -> str:
@@ -26,13 +27,13 @@ def _driver_version() -> str:
     return library[1] if library else "unknown"
 
 
-def describe() -> Device | None:
+def describe(number: int = 0) -> Device | None:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
     device, cuda, major, minor = (ctypes.c_int() for _ in range(4))
-    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
+    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), number):
         return None
     name = ctypes.create_string_buffer(256)
     driver.cuDeviceGetName(name, 256, device)
@@ -45,6 +46,16 @@ def describe() -> Device | None:
         driver=_driver_version(),
         cuda=f"{cuda.value // 1000}.{cuda.value % 1000 // 10}",
     )
+
+
+def capabilities() -> list[str]:
+    found: list[str] = []
+    for number in range(_MOST_GPUS):
+        device = describe(number)
+        if not device:
+            break
+        found.append(device.capability)
+    return found
 
 
 def opening_error() -> str | None:
@@ -83,5 +94,7 @@ def synchronize() -> None:
 if __name__ == "__main__":
     if sys.argv[1:] == ["--open"]:
         print(json.dumps(opening_error()))
+    elif sys.argv[1:] == ["--all"]:
+        print(json.dumps(capabilities()))
     else:
         print(json.dumps(encode(describe())))

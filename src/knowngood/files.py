@@ -60,21 +60,27 @@ def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[bool
     import fcntl  # Windows lacks it, and the commands that only read work there
 
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as handle:
-
-        def acquire() -> bool:
-            with contextlib.suppress(BlockingIOError):
+    # Polled, since a thread that sleeps in flock can't be told that the run has ended.
+    while True:
+        with contextlib.ExitStack() as stack:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                handle = stack.enter_context(path.open("a"))
                 fcntl.flock(handle, mode | fcntl.LOCK_NB)
-                return True
-            return False
-
-        # Polled, since a thread that sleeps in flock can't be told that the run has ended.
-        is_held = acquire()
-        while wait and not is_held:
-            process.pause()
-            is_held = acquire()
-        yield is_held
+                # Its last holder may have removed the file, and a lock on a removed file keeps nobody out.
+                if not os.path.samestat(os.fstat(handle.fileno()), path.stat()):
+                    continue
+            except FileNotFoundError:
+                if path.parent.is_symlink() or path.is_symlink():
+                    raise
+            except BlockingIOError:
+                if not wait:
+                    yield False
+                    return
+            else:
+                yield True
+                return
+        process.pause()
 
 
 def cache_lock(name: str, shared: bool = False, wait: bool = True) -> contextlib.AbstractContextManager[bool]:

@@ -92,6 +92,16 @@ def run_on_terminal(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> in
     return subprocess.call(argv, env=env, cwd=cwd)
 
 
+def run_in_our_place(argv: Sequence[str], env: Mapping[str, str]) -> int:
+    """The user's command, which gets our signals and the descriptors that we were given. Returns a shell's status."""
+    with subprocess.Popen(argv, env=env, close_fds=False) as child:
+        signal.signal(signal.SIGINT, lambda *_: None)  # the terminal sends it to the command too
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):  # as from a scheduler
+            signal.signal(number, lambda number, _: child.send_signal(number))
+        status = child.wait()
+    return status if status >= 0 else 128 - status
+
+
 def run_for_user(command: str, cwd: Path, given: bytes) -> int:
     """The user's own shell command, in our group so that an editor can open the terminal. It prints to stderr."""
     with tempfile.TemporaryFile() as stdin:

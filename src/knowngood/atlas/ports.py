@@ -118,8 +118,8 @@ def _with_settings_named(ported: AtlasEntry, plain: AtlasEntry) -> AtlasEntry:
     return ported.but(cells=cells)
 
 
-def ported_release(wanted: AtlasQuery, atlas: Path) -> tuple[Patch, Snapshot]:
-    """Downloads the release and applies our edits. Returns their diff, and the patched release."""
+def ported_release(wanted: AtlasQuery, atlas: Path, plain: Snapshot | None = None) -> tuple[Patch, Snapshot]:
+    """Applies our edits to the release, downloaded unless it is given. Returns their diff, and the patched release."""
     requirement = wanted.requirement
     path = wanted.folder / PORT if wanted.folder else None
     if not (path and path.exists()):
@@ -129,8 +129,9 @@ def ported_release(wanted: AtlasQuery, atlas: Path) -> tuple[Patch, Snapshot]:
     version = edits.release.rpartition(" ")[2]
     if not allows(requirement.specifier, version):
         raise UsageError(f"the atlas's patch is for {edits.release}, and not for {requirement}", _HOW_TO_PORT)
-    root = published.fetch_release(published.pin_release(f"{requirement.name}=={version}", "sdist"), may_download=True)
-    files, _ = list_source(root, obey_ignores=False)
-    plain = Snapshot(root, tuple(files), ".", Source(name=edits.release))
+    if not plain:
+        release = published.pin_release(f"{requirement.name}=={version}", "sdist")
+        root = published.fetch_release(release, may_download=True)
+        plain = Snapshot(root, tuple(list_source(root, obey_ignores=False)[0]), ".", Source(name=edits.release))
     ported = apply_edits(edits, plain)
     return Patch.of(PORT, edits.reasons, write_diff(plain, ported)), ported

@@ -76,14 +76,21 @@ def build_variables(workspace: Workspace, snapshot: Snapshot, archs: ArchList, j
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "COLLECT_NO_DEMANGLE": "1",  # exact symbols; findings demangle them
     }
-    if "scm" in snapshot.text("pyproject.toml") + snapshot.text("setup.py") and not snapshot.text("PKG-INFO"):
-        variables["SETUPTOOLS_SCM_PRETEND_VERSION"] = "0.0.0"  # the copy has no .git to read a version from
+    variables |= version_variables(snapshot)
     if "conda" in workspace.specs:
         variables["CMAKE_PREFIX_PATH"] = workspace.seen("conda")
         variables["LIBRARY_PATH"] = os.pathsep.join(workspace.library_folders()[1:])
     if includes := _include_folders(workspace):
         variables["CPATH"] = os.pathsep.join(includes)
     return variables
+
+
+def version_variables(snapshot: Snapshot) -> dict[str, str]:
+    """The copy has no .git to read a version from."""
+    scripts = snapshot.text("pyproject.toml") + snapshot.text("setup.py")
+    if re.search(r"scm|hatch-vcs", scripts) and not snapshot.text("PKG-INFO"):
+        return {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0"}
+    return {}
 
 
 def _include_folders(workspace: Workspace) -> list[str]:

@@ -55,7 +55,7 @@ def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workaroun
 def _settings(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: ArchList) -> ShimSettings:
     cc, cxx = workspace.compilers()
     compiler, toolkit = workspace.specs["compiler"].identity, workspace.specs["cuda"].identity
-    is_on_host = workspace.engine.name == "host"
+    is_on_host = workspace.engine.keeps_paths
     return ShimSettings(
         programs={"nvcc": workspace.seen("cuda", "bin/nvcc"), "cc": cc, "cxx": cxx},
         identities={"nvcc": f"{toolkit} {compiler}", "cc": compiler, "cxx": compiler},

@@ -14,6 +14,7 @@ from knowngood.layers import base, compiler, system
 from knowngood.layers.provision import python_executable
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.message_json import Message
+from knowngood.messages import Interpreter
 from knowngood.platforms import PLATFORM
 from knowngood.redaction import Secrets
 from knowngood.resources import PROBES
@@ -35,9 +36,10 @@ class Workspace:
         paths: Mapping[Role, Path],
         image: str | None,
         secrets: Secrets,
+        with_own_packages: bool = False,  # of a Python of this machine. A torch of this machine brings them anyway
     ) -> None:
         self.engine, self.folder, self.specs, self.paths, self.image = engine, folder, specs, paths, image
-        self.secrets = secrets
+        self.secrets, self._with_own_packages = secrets, with_own_packages
         self._mounts: dict[str, Mount] = {
             "work": Mount(folder, WORK, writable=True),
             "cuda_home": Mount(folder / "cuda", CUDA_HOME),
@@ -69,6 +71,11 @@ class Workspace:
         return role in self.specs and self.specs[role].origin == "system"
 
     @property
+    def _own_python(self) -> Interpreter:
+        """For a cell that uses a Python of this machine."""
+        return system.describe_python(str(self.paths["python"]))
+
+    @property
     def tool_python(self) -> str:
         """Runs the probes that need nothing of the cell's Python."""
         return self.seen("base", "bin/python3") if "base" in self.specs else sys.executable
@@ -93,8 +100,7 @@ class Workspace:
             cc, cxx = ("clang", "clang++") if self.is_clang else ("gcc", "g++")
             return self.seen("compiler", compiler.TOOLS, cc), self.seen("compiler", compiler.TOOLS, cxx)
         path = self.paths["compiler"]
-        sibling = path.with_name(path.name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc"))
-        return str(sibling), str(path)
+        return str(system.c_compiler_beside(path)), str(path)
 
     @property
     def cxx_runtime(self) -> str | None:
@@ -134,8 +140,8 @@ class Workspace:
         for role in roles:
             if role in self.specs and not self._is_system(role):
                 sites[self.seen(role)] = self.paths[role]
-        if self._is_system("torch"):
-            sites |= {folder: Path(folder) for folder in system.current_python().site}
+        if self._is_system("torch") or self._with_own_packages:
+            sites |= {folder: Path(folder) for folder in self._own_python.site}
         return sites
 
     def make_empty_environment(self, name: str) -> Path:
@@ -166,7 +172,7 @@ class Workspace:
         """Lines for a .pth file that make pip importable. Every Python carries it as a wheel, which runs as it is."""
         home, seen_home = self.paths["python"], self.seen("python")
         if self._is_system("python"):
-            seen_home = system.current_python().home
+            seen_home = self._own_python.home
             home = Path(seen_home)
         wheels = home.glob(f"lib/python{self.specs['python'].version}/ensurepip/_bundled/pip-*.whl")
         paths = [os.path.join(seen_home, wheel.relative_to(home)) for wheel in wheels]
@@ -209,7 +215,7 @@ class Workspace:
         return read_message(kind, self.folder / REPORT)
 
     def view(self) -> View:
-        if self.engine.name == "host":
+        if self.engine.keeps_paths:
             return View()
         root = self.paths["image" if self.image else "base"]
         return View({"/": root} | {mount.target: mount.source for mount in self._mounts.values()})

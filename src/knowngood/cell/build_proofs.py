@@ -101,7 +101,7 @@ def prove_compiler(job: CellJob, workspace: Workspace, observed: Observations) -
 
     That counts only if the build mentions it and a binary has its mark, since a linked archive can have the mark too.
     """
-    if workspace.engine.name != "host" or workspace.specs["compiler"].origin == "system":
+    if not workspace.engine.keeps_paths or workspace.specs["compiler"].origin == "system":
         return None
     named = {path for text in _build_texts(job) for path in _COMPILER_PATH.findall(text)}
     binaries = [artifact.path for artifact in observed.cell.artifacts if artifact.kind != "device-code"]

@@ -14,6 +14,7 @@ from knowngood.own_files import PATCH
 from knowngood.port.apply import Written, hand_over, undo_interrupted
 from knowngood.port.fix import Fix, fix_cells, is_red
 from knowngood.port.helper import Helper
+from knowngood.port.left_patch import apply_left, left_in
 from knowngood.port.patch_file import PatchFile
 from knowngood.port.trials import edited_trial_patches
 from knowngood.port.unproved import UnprovedEdits
@@ -48,6 +49,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    folder = options.config.resolve().parent
+    if options.apply and left_in(folder):
+        return _apply_what_install_left(folder, options.json)
     run_options = RunOptions(options.engine, options.jobs)
     store = Store(shared.results_folder(options))
     # The command of --with may open an editor, which a live display would draw over.
@@ -84,6 +88,15 @@ def execute(options: argparse.Namespace) -> int:
     if not all(stuck.is_a_hazard for stuck in fix.outcome.unfixed.values()):
         return EXIT_FAILED
     return EXIT_ERROR if errors else 0
+
+
+def _apply_what_install_left(folder: Path, as_json: bool) -> int:
+    undo_interrupted(folder / PATCH)
+    lines = [f"changed {shortest_path(path)}" for path in apply_left(folder)]
+    console.show("\n".join([*lines, "these were the edits that `knowngood install` had left here"]), to_stderr=as_json)
+    if as_json:
+        console.show_json(patch=None, fixed=[], unfixed=[], steps=[], config={}, proved=[], why_unfixed={}, kept=[])
+    return 0
 
 
 def _report_on_run(store: Store, answered: Collection[str]) -> list[CellResult]:

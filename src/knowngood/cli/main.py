@@ -16,6 +16,8 @@ from knowngood.errors import EXIT_ERROR, EXIT_INTERRUPTED, KnowngoodError, Stopp
 
 # Each is a module of this package, imported only when it is chosen.
 COMMANDS = {
+    "install": "put working packages into an environment: find a wheel that fits, or build one, and prove it",
+    "exec": "run a command with a toolkit and a compiler that fit the environment's torch",
     "init": "write a matrix.yaml and a noxfile.py for a project",
     "plan": "list the cells, those ruled out, and the download cost; build nothing",
     "run": "build and test every cell, and write the reports",
@@ -38,6 +40,7 @@ COMMANDS = {
     "index": "extend or rebuild the symbol index from the real packages",
 }
 _EXAMPLES = """examples:
+  knowngood install torch-scatter xformers
   knowngood init && knowngood run
   knowngood check --env
   knowngood lookup xformers --torch 2.7.1
@@ -80,7 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     layout = argparse.RawDescriptionHelpFormatter
-    description = "Find which CUDA, torch, CUTLASS and compiler versions a PyTorch extension works with."
+    description = "Install PyTorch CUDA extensions, and find which CUDA, torch and compiler versions they work with."
     parser = argparse.ArgumentParser("knowngood", description=description, epilog=_EXAMPLES, formatter_class=layout)
     parser.add_argument("--version", action="version", version=f"knowngood {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -93,8 +96,14 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
             module = importlib.import_module(f"knowngood.cli.{name}")
             module.configure(command)
             command.epilog = "examples:\n" + "\n".join(f"  {example}" for example in module.EXAMPLES)
-            command.set_defaults(execute=module.execute)
-    return parser.parse_args(arguments)
+            command.set_defaults(execute=module.execute, typed=list(arguments))
+    options, left_over = parser.parse_known_args(arguments)
+    # As with pip, packages may stand on both sides of an option.
+    if hasattr(options, "what") and not any(word.startswith("-") for word in left_over):
+        options.what += left_over
+    elif left_over:
+        parser.error(f"unrecognized arguments: {' '.join(left_over)}")
+    return options
 
 
 def _hide_logins(options: argparse.Namespace) -> None:

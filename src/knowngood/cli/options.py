@@ -75,6 +75,13 @@ def add_env(parser: argparse._ActionsContainer, text: str) -> None:
     parser.add_argument("--env", nargs="?", const="", metavar="PYTHON", help=f"{text}; default: the Python on PATH")
 
 
+def add_destination(parser: argparse.ArgumentParser) -> None:
+    text = "the environment, by its interpreter or its folder; default: the active one, or else .venv"
+    parser.add_argument("--env", metavar="ENV", help=text)
+    text = "the GPU to work for, such as H100 or 9.0; repeat it for more. Default: this machine's"
+    parser.add_argument("--gpu", action="append", default=[], metavar="GPU", help=text)
+
+
 def results_folder(options: argparse.Namespace) -> Path:
     """Where `run` with these options writes. The config is not read, so stored results need none."""
     out: Path | None = getattr(options, "out", None)  # not every command has --out

@@ -12,6 +12,7 @@ from knowngood.config.secrets import alias_secret_axes, find_secrets, hide_in_re
 from knowngood.config.values import suggestion
 from knowngood.config.yaml_tree import Map, Steps, error_at, merged, read_tree
 from knowngood.errors import ConfigError, UsageError
+from knowngood.messages import Interpreter
 from knowngood.model import AXES
 from knowngood.redaction import Secrets, hide_everywhere
 
@@ -32,6 +33,9 @@ class Project:
     profile: str | None
     tree: Map
     secrets: Secrets
+    # Only `install` sets these. It builds a private copy of a source, against one environment.
+    python: Interpreter | None = None  # what `system` means for the Python and the torch
+    copy_of: str | None = None  # where the source came from. No ignore file applies to the copy
 
     @property
     def folder(self) -> Path:

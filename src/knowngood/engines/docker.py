@@ -63,6 +63,7 @@ class _Watchdog:
 
 class DockerEngine:
     name: EngineName = "docker"
+    keeps_paths = False
     gpu_obstacle: str | None = None
 
     def __init__(self, run_id: str) -> None:

@@ -9,6 +9,7 @@ from knowngood.engines.protocol import KILLED, MAX_LOG_BYTES, Command, EngineNam
 
 class HostEngine:
     name: EngineName = "host"
+    keeps_paths = True
     gpu_obstacle: str | None = None
     gpu_advice = "check the driver with nvidia-smi"
 

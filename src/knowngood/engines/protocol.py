@@ -38,6 +38,7 @@ class Exit:
 
 class Engine(Protocol):
     name: EngineName
+    keeps_paths: bool  # its cells see this machine's programs, and each folder at its own path
     gpu_obstacle: str | None  # why its cells can't have this machine's GPU, once a trial has shown it
 
     @property

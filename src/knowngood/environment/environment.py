@@ -12,6 +12,7 @@ from knowngood.environment.extension_status import ExtensionJudge
 from knowngood.environment.import_path import import_path_of
 from knowngood.environment.imported_copy import imported_copies
 from knowngood.environment.inventory import distributions_on
+from knowngood.environment.journal import undo_if_interrupted
 from knowngood.environment.torch_status import TorchJudge
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import settings
@@ -48,6 +49,11 @@ def find_interpreter(named: str) -> Interpreter:
     raise UsageError(f"--env: there is no Python {where}", "name its interpreter")
 
 
+def describe_anew(python: Interpreter) -> Interpreter:
+    system.forget_pythons()
+    return system.describe_python(python.executable)
+
+
 class Environment:
     def __init__(
         self, python: Interpreter, gpu: Device | None, search_path: list[str], places: Places | None = None
@@ -63,6 +69,8 @@ class Environment:
     @classmethod
     def of(cls, python: Interpreter, places: Places) -> "Environment":
         """The environment with this machine's GPU. From here on, indexes are asked with its settings."""
+        if undo_if_interrupted(Path(import_path_of(python).install_folder)):
+            python = describe_anew(python)
         environment = cls(python, system.gpu(), library_path(), places)
         prefix = Path(environment.imports.prefix)
         settings.use_environment(prefix, project_folder_of(prefix))

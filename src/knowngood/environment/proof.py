@@ -1,28 +1,29 @@
 """`check --env --prove`: making a change in a copy of the environment, and really importing its packages there."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from knowngood.binary.elf import read_elf
-from knowngood.builds.engine_check import EngineCheck
 from knowngood.cell.imports import TORCH, ImportFailed, ImportOutcome, ImportRun, NotTried, import_job, try_imports
+from knowngood.cell.kernel_stage import gpu_variables
 from knowngood.diagnose.hosts import preloaded_libraries
-from knowngood.engines.docker import DockerEngine
 from knowngood.engines.host import HostEngine
 from knowngood.engines.protocol import Command, Engine, Mount
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
 from knowngood.environment.imported_copy import ImportedCopy
 from knowngood.environment.init_functions import has_init_function
-from knowngood.environment.proof_mounts import library_folders, mounts_for
+from knowngood.environment.machine_container import MachineContainer
+from knowngood.environment.proof_mounts import library_folders, mounts_for, paths_read_by
 from knowngood.environment.scratch_env import changed_copy
 from knowngood.errors import BinaryError, UnavailableError
 from knowngood.fetch import containers
 from knowngood.fetch.uv import ConflictError
-from knowngood.layers import base
-from knowngood.layers.provision import Addresses, Provisioner
 from knowngood.messages import Loadable
 from knowngood.progress import Progress
 from knowngood.resolve.plan import InstallPlan
@@ -30,10 +31,20 @@ from knowngood.resolve.target import PackageStatus
 from knowngood.resources import PROBES
 from knowngood.run.cache_cleanup import live_scratch
 
+NEEDS_A_GPU = "it needs a GPU to be imported"
+
 
 def prove(environment: Environment, plan: InstallPlan | None, on_host: bool, progress: Progress) -> Proof:
     with live_scratch() as scratch, contextlib.ExitStack() as stack:
-        cell = _Cell(scratch, on_host, stack, progress)
+        engine: Engine = HostEngine()
+        if not on_host:
+            try:
+                containers.connect()
+            except UnavailableError as error:
+                fix = f"{error.fix}; or pass --engine host, which imports them with your rights"
+                message = f"{error.message}, and the plan's packages are someone else's code"
+                raise UnavailableError(message, fix) from None
+            engine = MachineContainer.open(environment, scratch, stack, progress)
         progress.update("the plan", "installing it into a copy of the environment")
         try:
             changed = changed_copy(environment, plan, scratch / "env")
@@ -41,84 +52,72 @@ def prove(environment: Environment, plan: InstallPlan | None, on_host: bool, pro
             if not (plan and plan.from_source):
                 raise
             why = f"the plan needs {', '.join(plan.from_source)}, of which there is no wheel"
-            proof = Proof(cell.engine.name, [], {}, {status.name: why for status in environment.packages})
+            proof = Proof(engine.name, [], {}, {status.name: why for status in environment.packages})
         else:
             progress.update("the plan", "importing each package")
-            proof = cell.import_each(changed, environment)
+            proof = import_packages(changed, [status.name for status in changed.packages], engine, scratch / "work")
+            # A package is no longer listed if the change removed it, or removed its libraries.
+            for name in {status.name for status in environment.packages} - {each.name for each in changed.packages}:
+                proof.not_tried[name] = "in the copy, nothing of it links against torch or CUDA"
         progress.finish("the plan", "tried")
         return proof
 
 
-class _Cell:
-    """Where the imports run: a container that sees the environment read-only, or this machine."""
+def import_packages(
+    environment: Environment, names: Sequence[str], engine: Engine, work: Path, gpu: bool = False
+) -> Proof:
+    """Really imports these installed packages. `work` is a scratch folder, and the log goes beside it."""
+    statuses = {status.name: status for status in environment.packages}
+    targets_by_package = {name: list(_targets_of(name, statuses.get(name), environment)) for name in names}
+    all_targets = list(dict.fromkeys(itertools.chain(*targets_by_package.values())))
 
-    def __init__(self, scratch: Path, on_host: bool, stack: contextlib.ExitStack, progress: Progress) -> None:
-        self._work, self._root = scratch / "work", None
-        self.engine: Engine = HostEngine()
-        (self._work / "empty").mkdir(parents=True)
-        if on_host:
-            return
-        try:
-            containers.connect()
-        except UnavailableError as error:
-            fix = f"{error.fix}; or pass --engine host, which imports them with your rights"
-            raise UnavailableError(f"{error.message}, and the plan's packages are someone else's code", fix) from None
-        self.engine = DockerEngine(scratch.name)
-        self._root = Provisioner(Addresses(), progress).hold({"base": base.pin()}, stack)["base"]
-        EngineCheck(self.engine, self._root, scratch / "trial").require_cells_run()
+    run = _try_imports(all_targets, environment, engine, work, gpu)
+    if run.fault and not run.torch_error:  # here torch is one of the packages on trial, and no tool of ours
+        why = ": ".join(filter(None, [run.fault.message, run.fault.evidence]))
+        raise UnavailableError(f"the imports could not be tried: {why}")
 
-    def import_each(self, environment: Environment, original: Environment) -> Proof:
-        targets_by_package = {}
-        all_targets: list[Loadable] = []
-        for status in environment.packages:
-            targets_by_package[status.name] = list(_targets_of(status, environment))
-            all_targets += targets_by_package[status.name]
-        all_targets = list(dict.fromkeys(all_targets))
-
-        run = self._try_imports(all_targets, environment, original)
-        if run.fault and not run.torch_error:  # here torch is one of the packages on trial, and no tool of ours
-            why = ": ".join(filter(None, [run.fault.message, run.fault.evidence]))
-            raise UnavailableError(f"the imports could not be tried: {why}")
-
-        outcomes = dict(zip(all_targets, run.outcomes, strict=True))
-        proof = Proof(self.engine.name, [], {}, {})
-        for status in environment.packages:
-            if run.torch_error and status.name != "torch":
-                proof.not_tried[status.name] = "torch does not import"
-            else:
-                _record(proof, status, [outcomes[target] for target in targets_by_package[status.name]])
-        # A package is no longer listed if the change removed it, or removed its libraries.
-        for status in original.packages:
-            if status.name not in targets_by_package:
-                proof.not_tried[status.name] = "in the copy, nothing of it links against torch or CUDA"
-        return proof
-
-    def _try_imports(self, targets: Sequence[Loadable], environment: Environment, original: Environment) -> ImportRun:
-        work = str(self._work)
-        # The probe puts its `site` first on the path, and here the path must stay as Python made it.
-        job = import_job(f"{work}/empty", targets, bool(environment.torch), library_folders(environment))
-        job = job._replace(helps_packages=False)
-
-        mounts = [Mount(self._work, work, writable=True), Mount(PROBES, str(PROBES))]
-        mounts += mounts_for(environment, original, self._work.parent)
-        argv = [environment.python.executable, "-B"]
-        python = Command(argv, _variables(environment, work), work, mounts, self._root)
-        return try_imports(job, self.engine, python, self._work, self._work.with_name("import.log"))
+    outcomes = dict(zip(all_targets, run.outcomes, strict=True))
+    proof = Proof(engine.name, [], {}, {})
+    for name, targets in targets_by_package.items():
+        if run.torch_error and name != "torch":
+            proof.not_tried[name] = "torch does not import"
+        else:
+            _record(proof, name, statuses.get(name), [outcomes[target] for target in targets])
+    return proof
 
 
-def _record(proof: Proof, status: PackageStatus, outcomes: Sequence[ImportOutcome]) -> None:
+def _try_imports(
+    targets: Sequence[Loadable], environment: Environment, engine: Engine, work: Path, gpu: bool
+) -> ImportRun:
+    (work / "empty").mkdir(parents=True, exist_ok=True)
+    # The probe puts its `site` first on the path, and here the path must stay as Python made it.
+    job = import_job(f"{work}/empty", targets, bool(environment.torch), library_folders(environment))
+    job = job._replace(helps_packages=False)
+
+    mounts = [Mount(work, str(work), writable=True), Mount(PROBES, str(PROBES))]
+    mounts += mounts_for(paths_read_by(environment))
+    variables = _variables(environment, str(work)) | (gpu_variables() if gpu else {})
+    argv = [environment.python.executable, "-B"]
+    torch = environment.python.torch_folder
+    if torch and not os.path.isdir(f"{torch}/__pycache__"):  # as after uv. Each import would compile it all again
+        argv = [environment.python.executable, "-X", f"pycache_prefix={work}/bytecode"]
+    python = Command(argv, variables, str(work), mounts, None, gpu=gpu)
+    return try_imports(job, engine, python, work, work.with_name("import.log"))
+
+
+def _record(proof: Proof, name: str, status: PackageStatus | None, outcomes: Sequence[ImportOutcome]) -> None:
     failures = [outcome for outcome in outcomes if isinstance(outcome, ImportFailed)]
     not_tried = [outcome for outcome in outcomes if isinstance(outcome, NotTried)]
     if failures:
-        proof.failed[status.name] = _error_line(failures[0].error.text)
+        proof.failed[name] = _error_line(failures[0].error.text)
+    elif status and (status.loads is False or status.is_damaged):  # its code hides that a library did not load
+        proof.failed[name] = status.why
     elif not_tried:
-        proof.not_tried[status.name] = "it needs a GPU to be imported"
-    elif status.loads is False or status.is_damaged:  # its code hides that a library did not load
-        proof.failed[status.name] = status.why
+        proof.not_tried[name] = NEEDS_A_GPU
     elif not outcomes:
-        proof.not_tried[status.name] = "nothing was found in it to import"
+        proof.not_tried[name] = "nothing was found in it to import"
     else:
-        proof.imported.append(status.name)
+        proof.imported.append(name)
 
 
 def _error_line(error: str) -> str:
@@ -127,14 +126,17 @@ def _error_line(error: str) -> str:
     return lines[-1] if lines[0].startswith("File ") else lines[0]
 
 
-def _targets_of(status: PackageStatus, environment: Environment) -> Iterator[Loadable]:
+def _targets_of(name: str, status: PackageStatus | None, environment: Environment) -> Iterator[Loadable]:
     """A package's modules, and then its libraries by themselves, since many a package hides that one did not load."""
-    if status.name == "torch":
+    if name == "torch":
         yield TORCH
         return
-    for module in _modules_of(environment.copies[status.name]):
+    modules = _modules_of(environment.copies[name])
+    if not status:  # an ordinary package may bring others for optional uses, as matplotlib brings pylab
+        modules = [module for module in modules if canonicalize_name(module) == name] or modules
+    for module in modules:
         yield Loadable(module, "package")
-    if not status.checked:
+    if not (status and status.checked):
         return
     examined = status.checked.examined
     for attempt in examined.attempts:

@@ -4,7 +4,7 @@ All is read-only and at its own path, since .pth files, import hooks and run pat
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from knowngood.engines.protocol import Mount
@@ -17,9 +17,10 @@ _LOADERS_FOLDERS = (Path("/lib64"), Path("/lib"))
 _THE_CONTAINERS_OWN = {Path("/"), Path("/tmp")}
 
 
-def mounts_for(copy: Environment, original: Environment, scratch: Path) -> list[Mount]:
+def mounts_for(paths: Iterable[str]) -> list[Mount]:
+    """For these, and for the system's own folders."""
     places: set[Path] = set()
-    for path in [*_SYSTEM, *_paths_read_by(copy), *_paths_read_by(original)]:
+    for path in [*_SYSTEM, *paths]:
         if os.path.isabs(path) and os.path.exists(path):
             named = Path(os.path.normpath(path))
             places |= {named, named.resolve()}
@@ -27,11 +28,10 @@ def mounts_for(copy: Environment, original: Environment, scratch: Path) -> list[
 
     covering = places.union(_LOADERS_FOLDERS)
     outermost = [path for path in sorted(places) if not covering.intersection(path.parents)]
-    mounts = [Mount(path.resolve(), str(path)) for path in outermost if path not in _LOADERS_FOLDERS]
-    return mounts + _loaders_folders(scratch)
+    return [Mount(path.resolve(), str(path)) for path in outermost if path not in _LOADERS_FOLDERS]
 
 
-def _paths_read_by(environment: Environment) -> Iterator[str]:
+def paths_read_by(environment: Environment) -> Iterator[str]:
     python, imports = environment.python, environment.imports
     yield from (imports.prefix, python.home, os.path.dirname(os.path.realpath(python.executable)))
     for entry in imports.entries:
@@ -58,7 +58,7 @@ def library_folders(environment: Environment) -> list[str]:
     return sorted(folders)
 
 
-def _loaders_folders(scratch: Path) -> list[Mount]:
+def loaders_folders(scratch: Path) -> list[Mount]:
     """In the base image /lib is a link to /lib64, so one folder of links stands for both of this machine's."""
     links, mounts = scratch / "lib64", []
     links.mkdir()

@@ -10,6 +10,7 @@ from pathlib import Path
 from knowngood.environment.distributions import INFO, Distribution
 from knowngood.environment.environment import Environment
 from knowngood.environment.import_path import is_a_path_line
+from knowngood.environment.journal import WORK_FOLDER
 from knowngood.fetch.uv import Uv
 from knowngood.files import remove_tree
 from knowngood.layers import system
@@ -17,17 +18,25 @@ from knowngood.resolve.plan import InstallPlan
 
 
 def changed_copy(environment: Environment, plan: InstallPlan | None, prefix: Path) -> Environment:
-    """Its Python starts as the original's does, so PYTHONPATH, .pth files and import hooks count there too."""
-    site = _make_virtual_environment(environment, prefix)
-    current = {package.info for package in environment.distributions.values() if package.info}
-    for folder in environment.imports.sites:
-        _add_packages(Path(folder).resolve(), site, current)
+    site = copy_environment(environment, prefix)
     search_path = environment.search_path
     if plan:
         _carry_out(plan, environment, site)
         if plan.search_path is not None:
             search_path = list(plan.search_path)
     return Environment(system.describe_python(str(prefix / "bin/python")), None, search_path)
+
+
+def copy_environment(environment: Environment, prefix: Path) -> Path:
+    """Returns the copy's folder of packages.
+
+    Its Python starts as the original's does, so PYTHONPATH, .pth files and import hooks count there too.
+    """
+    site = _make_virtual_environment(environment, prefix)
+    current = {package.info for package in environment.distributions.values() if package.info}
+    for folder in environment.imports.sites:
+        _add_packages(Path(folder).resolve(), site, current)
+    return site
 
 
 def _carry_out(plan: InstallPlan, environment: Environment, site: Path) -> None:
@@ -49,6 +58,9 @@ def _make_virtual_environment(environment: Environment, prefix: Path) -> Path:
     site.mkdir(parents=True)
     (prefix / "bin").mkdir()
     (prefix / "bin/python").symlink_to(program)
+    for script in original.glob("bin/*"):  # a build may run the environment's cmake or ninja
+        if not script.name.startswith("python"):
+            (prefix / "bin" / script.name).symlink_to(script)
     (prefix / "lib64").symlink_to("lib")
     (prefix / "pyvenv.cfg").write_text(f"{_home_line(original, program)}\ninclude-system-site-packages = false\n")
     # In a conda environment, a package's run path leads out of site-packages to the libraries around it.
@@ -74,6 +86,8 @@ def _add_packages(folder: Path, site: Path, current: Collection[Path]) -> None:
     What an earlier folder of the path brought stays, since it would win an import too.
     """
     for entry in sorted(folder.iterdir()):
+        if entry.name == WORK_FOLDER:  # the copy itself may lie there
+            continue
         if entry.suffix == ".pth" and entry.is_file():
             _copy_pth(entry, site)
         elif entry.suffix == ".egg" or not INFO.fullmatch(entry.name) or entry in current:
@@ -82,15 +96,15 @@ def _add_packages(folder: Path, site: Path, current: Collection[Path]) -> None:
 
 def _merge(source: Path, target: Path) -> None:
     if source.is_dir() and not target.exists():
-        shutil.copytree(source, target, copy_function=_link_or_copy, ignore_dangling_symlinks=True)
+        shutil.copytree(source, target, copy_function=link_or_copy, ignore_dangling_symlinks=True)
     elif source.is_dir() and target.is_dir() and not (target / "__init__.py").exists():  # a namespace package
         for entry in source.iterdir():
             _merge(entry, target / entry.name)
     elif source.is_file() and not target.exists():
-        _link_or_copy(str(source), str(target))
+        link_or_copy(str(source), str(target))
 
 
-def _link_or_copy(source: str, target: str) -> None:
+def link_or_copy(source: str, target: str) -> None:
     """Installers replace files and never write into them, so the environment's own stay as they are."""
     if not os.path.isfile(source):  # a link that leads nowhere
         return

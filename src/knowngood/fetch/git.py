@@ -124,6 +124,9 @@ class Repository:
         self._refresh()
         return self._git("tag", "--list").split()
 
+    def version_at(self, commit: str) -> str | None:
+        return version_by_tags(self.mirror, commit)
+
     def commits_between(self, old: str, new: str) -> list[str]:
         """The first-parent commits after `old`, up to and including `new`, oldest first."""
         span = f"{self.resolve(old)}..{self.resolve(new)}"
@@ -160,6 +163,18 @@ class Repository:
             if path in pinned:
                 submodules.append((path, url, pinned[path]))
         return submodules
+
+
+def version_by_tags(folder: Path, commit: str = "HEAD") -> str | None:
+    """1.2 at the tag v1.2, and 1.2.post3 three commits later."""
+    try:
+        described = git("describe", "--tags", "--long", "--match", "*[0-9]*", commit, cwd=folder)
+    except UnavailableError:
+        return None
+    match = re.search(r"(\d+(?:\.\d+)+)-(\d+)-g\w+$", described.strip())
+    if not match:
+        return None
+    return match[1] if match[2] == "0" else f"{match[1]}.post{match[2]}"
 
 
 def submodule_urls(folder: Path) -> dict[str, str]:

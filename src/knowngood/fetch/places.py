@@ -22,6 +22,8 @@ from knowngood.fetch import index, settings
 from knowngood.fetch.index import ForbiddenError, IndexFile
 from knowngood.fetch.settings import Indexes
 
+_PACKAGES = (".whl", ".tar.gz", ".zip")
+
 
 def local_path(address: str) -> Path | None:
     """The file or folder that an address names, or None for one on the web."""
@@ -100,12 +102,17 @@ def listing_of(project: str, indexes: Indexes, torch_index: str | None = None, a
         elif address.rstrip("/") != settings.default_index().rstrip("/"):
             listing.elsewhere += _files_on(address, project, listing)
     for address in indexes.links:
-        listing.elsewhere += [file for file in _linked_files(address) if _is_a_file_of(project, file)]
+        listing.elsewhere += files_at(address, project)
     listing.elsewhere.sort(key=lambda file: file.version)
     if torch_index:
         with contextlib.suppress(UnavailableError):  # the user did not ask for it, and may be unable to reach it
             listing.pytorch = list(index.list_files(project, torch_index))
     return listing
+
+
+def files_at(address: str, project: str) -> list[IndexFile]:
+    """A project's files on a page of links."""
+    return [file for file in _linked_files(address) if _is_a_file_of(project, file)]
 
 
 def _files_on(address: str, project: str, listing: Listing) -> list[IndexFile]:
@@ -147,7 +154,7 @@ def _is_a_file_of(project: str, file: IndexFile) -> bool:
 
 
 def _linked_files(address: str) -> tuple[IndexFile, ...]:
-    """The files of a --find-links address: a page on the web or on disk, one wheel, or a folder of wheels."""
+    """The files of a --find-links address: a page on the web or on disk, one package, or a folder of them."""
     from pypi_simple import DistributionPackage, Link, RepositoryPage
 
     from knowngood.fetch import http
@@ -156,8 +163,8 @@ def _linked_files(address: str) -> tuple[IndexFile, ...]:
     if not path:
         links = RepositoryPage.from_html(*http.page_at(address)).links
     elif not path.is_file():
-        links = [Link("", wheel.as_uri(), {}) for wheel in path.glob("*.whl")]
-    elif path.suffix == ".whl":
+        links = [Link("", file.as_uri(), {}) for file in path.iterdir() if file.name.endswith(_PACKAGES)]
+    elif path.name.endswith(_PACKAGES):
         links = [Link("", path.as_uri(), {})]
     else:
         links = RepositoryPage.from_html(path.read_bytes(), path.as_uri()).links

@@ -41,6 +41,15 @@ class Indexes:
         return Indexes(self.default or other.default, tuple(extra), tuple(links), self.only_links or other.only_links)
 
 
+_given = Indexes()  # see `use_indexes`
+
+
+def use_indexes(given: Indexes) -> None:
+    """From now on these come before the configured ones, as a command line's or a requirements file's do for pip."""
+    global _given
+    _given = given
+
+
 def use_environment(prefix: Path, uv_project: Path | None = None) -> None:
     """From now on, the settings are those that an installer would have if it were run here for that environment.
 
@@ -224,7 +233,7 @@ def constraints() -> list[str]:
 
 def indexes() -> Indexes:
     """The indexes of both installers, uv's first."""
-    return uv_indexes().followed_by(pip_indexes())
+    return _given.followed_by(uv_indexes()).followed_by(pip_indexes())
 
 
 def default_index() -> str:
@@ -305,6 +314,10 @@ def client_environment() -> dict[str, str]:
         env["SSL_CERT_FILE"] = bundle
     if not uv_indexes().default and (index := _pip_setting("index-url")):
         env["UV_DEFAULT_INDEX"] = index
+    if _given.default:
+        env["UV_DEFAULT_INDEX"] = _given.default
+    if _given.links:
+        env["UV_FIND_LINKS"] = ",".join(indexes().links)
     if extra := _pip_setting("extra-index-url"):
         env.setdefault("UV_EXTRA_INDEX_URL", " ".join(extra.split()))
     if hosts := _pip_setting("trusted-host"):

@@ -130,12 +130,8 @@ class Uv:
         arguments = ["install", "--requirements", "in.txt", "--no-deps", "--link-mode", "hardlink"]
         arguments += ["--target", str(target), "--python", str(python)]
         arguments.append("--verify-hashes" if unhashed else "--require-hashes")
-
-        def on_line(line: str) -> None:
-            if line.startswith("Download"):
-                on_status(line.lower())
-
-        self._run_for_a_cell("the wheels could not be installed", arguments, {"in.txt": list(lines.values())}, on_line)
+        inputs = {"in.txt": list(lines.values())}
+        self._run_for_a_cell("the wheels could not be installed", arguments, inputs, _downloads_to(on_status))
 
     def would_install(
         self, requirements: Sequence[str], constraints: Sequence[str], target: Path, python: str
@@ -153,6 +149,22 @@ class Uv:
                 if not error.lacking_wheels or error.lacking_wheels[0] in from_source:
                     raise
                 from_source.append(error.lacking_wheels[0])
+
+    def would_add(
+        self, requirements: Sequence[str], constraints: Sequence[str], target: Path, python: str
+    ) -> dict[str, str]:
+        """The versions that uv would add to a folder of installed packages."""
+        return dict(_ADDED.findall(self._change(["--dry-run"], requirements, constraints, [], target, python).stderr))
+
+    def unpack(
+        self, requirements: Sequence[str], prefix: Path, python: str, on_status: Callable[[str], None], is_cached: bool
+    ) -> None:
+        """Lay exactly these wheels out under `prefix`, as they are to lie in that Python's environment."""
+        arguments = ["install", "--requirements", "in.txt", "--no-deps", "--prefix", str(prefix), "--python", python]
+        arguments += ["--link-mode", "copy"]  # through a link, an edit in the environment would reach our cache
+        if not is_cached:
+            arguments.append("--no-cache")
+        self._start("the wheels could not be had", arguments, {"in.txt": requirements}, _downloads_to(on_status))
 
     def add(self, requirements: Sequence[str], target: Path, python: str) -> None:
         self._change([], requirements, [], [], target, python)
@@ -211,9 +223,13 @@ class Uv:
 
         options = ["--cache-dir", str(cache_folder()), "--no-python-downloads", "--color", "never"]
         options += ["--only-binary", ":all:"]
-        if self.indexes and self.indexes.only_links:
+        if (self.indexes or settings.indexes()).only_links:
             options.append("--no-index")
-        if self.indexes and (self.indexes.extra or self.indexes.links or shows_a_secret(self.indexes.default or "")):
+        has_other_places = self.indexes and (self.indexes.extra or self.indexes.links)
+        addresses = re.findall(r" @ (\S+)", "\n".join(inputs.get("in.txt", [])))
+        if self.indexes and self.indexes.default:
+            addresses.append(self.indexes.default)
+        if (has_other_places or any(map(shows_a_secret, addresses))) and "--no-cache" not in arguments:
             options.append("--no-cache")  # it would keep their addresses, with any token or signature in them
         # An empty folder, so that no project's pyproject.toml is read.
         with tempfile.TemporaryDirectory() as folder:
@@ -228,6 +244,14 @@ class Uv:
         if done.returncode:
             raise _error_from(done.stderr, what)
         return done
+
+
+def _downloads_to(on_status: Callable[[str], None]) -> Callable[[str], None]:
+    def on_line(line: str) -> None:
+        if line.startswith("Download"):
+            on_status(line.lower())
+
+    return on_line
 
 
 def versions_in(resolved: str) -> dict[str, str]:

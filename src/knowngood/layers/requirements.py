@@ -10,9 +10,12 @@ from typing import Literal, TypeVar
 from knowngood.fetch import uv
 from knowngood.layers.spec import LayerSpec
 from knowngood.requirements import allows, applicable, name_of
+from knowngood.versions import numbers
 
 Installed = Mapping[str, str]  # versions by name
 Obstacle = Literal["no-wheel", "moves-torch"]  # the first: no wheel, and no sdist either
+FIRST_SETUPTOOLS_WITHOUT_WHEEL = (70, 1)
+_WHEEL_IN_SETUPTOOLS = "0.45.1"  # it carries a copy
 _Answer = TypeVar("_Answer")
 _COMES_WITH_TORCH = re.compile(r"torch$|triton$|nvidia-|cuda-")
 
@@ -23,6 +26,13 @@ def installed_by(*layers: LayerSpec | None) -> dict[str, str]:
         for package in [*layer.packages, *(sdist.package for sdist in layer.sdists)]:
             versions[package.name] = package.version
     return versions
+
+
+def with_wheel_command(installed: Installed) -> dict[str, str]:
+    """An environment's packages, where a recent setuptools stands in for `wheel`, whose command it has taken over."""
+    if numbers(installed.get("setuptools", "")) >= FIRST_SETUPTOOLS_WITHOUT_WHEEL:
+        return {"wheel": _WHEEL_IN_SETUPTOOLS, **installed}
+    return dict(installed)
 
 
 def unmet(requirements: Iterable[str], python: str, installed: Installed) -> list[str]:

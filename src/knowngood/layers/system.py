@@ -60,6 +60,12 @@ def describe_python(executable: str) -> Interpreter:
     return interpreter._replace(packages=packages)
 
 
+def forget_pythons() -> None:
+    """For when an environment has changed."""
+    ask_python.cache_clear()
+    describe_python.cache_clear()
+
+
 def torch_of(python: Interpreter) -> TorchVersion | None:
     return TorchVersion.installed(python.torch, python.torch_cuda) if python.torch else None
 
@@ -136,15 +142,17 @@ def compiler() -> LayerSpec:
     return _local("compiler", str(version), Path(driver), state=[banner], content=[banner, *digests])
 
 
-def python() -> LayerSpec:
-    interpreter = current_python()
+def c_compiler_beside(cxx: Path) -> Path:
+    return cxx.with_name(cxx.name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc"))
+
+
+def python(interpreter: Interpreter) -> LayerSpec:
     program = Path(interpreter.executable)
     state = [interpreter.packages]
     return _local("python", interpreter.version, program, state, content=[*state, sampled_digest(program, ["."])])
 
 
-def torch() -> LayerSpec:
-    interpreter = current_python()
+def torch(interpreter: Interpreter) -> LayerSpec:
     if not interpreter.torch or not interpreter.torch_folder:
         raise UnavailableError("no Python on PATH has torch", "activate the environment that has it")
     if not interpreter.torch_cuda:
@@ -163,3 +171,9 @@ def gpu() -> Device | None:
     printed = run_tool([sys.executable, "-S", str(PROBES / "gpu.py")], _environment()).stdout
     described = json.loads(printed or "null")
     return decode(Device, described) if described else None
+
+
+def gpu_capabilities() -> list[str]:
+    """The compute capability of each GPU that this process may use."""
+    printed = run_tool([sys.executable, "-S", str(PROBES / "gpu.py"), "--all"], _environment()).stdout
+    return list(json.loads(printed or "[]"))

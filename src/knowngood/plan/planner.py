@@ -13,7 +13,7 @@ from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch.uv import ConflictError
 from knowngood.layers import system
 from knowngood.layers.provision import Addresses
-from knowngood.layers.requirements import installed_by, unmet
+from knowngood.layers.requirements import installed_by, unmet, with_wheel_command
 from knowngood.layers.spec import LayerSpec, Role, Sdist
 from knowngood.model import PINNED, Cell
 from knowngood.plan import rules
@@ -243,7 +243,7 @@ class Planner:
         pinned_torch = None if is_system_torch else torch
         dependencies: list[str] = []
         if is_system_torch:  # the machine's environment is tested as it is, and may have no network
-            installed = dict(system.current_python().packages)
+            installed = with_wheel_command((self.project.python or system.current_python()).packages)
         else:
             torch_layer = self._pins.torch(torch, python) if torch else None
             installed = installed_by(torch_layer)

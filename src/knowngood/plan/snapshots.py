@@ -75,7 +75,7 @@ def _find_tree(project: Project, ref: str | None, lock: Lock) -> _SourceTree:
     root = source_folder(project)
     subdir = source.subdir or "."
     name = os.path.basename(os.path.realpath(root / subdir))
-    return _SourceTree(root, subdir, name, is_local=True)
+    return _SourceTree(root, subdir, name, is_local=not project.copy_of)
 
 
 def _published_tree(project: Project, wanted: str, lock: Lock) -> _SourceTree:

@@ -1,7 +1,7 @@
 """Choosing a cell's toolkit, compiler, Python and torch, with defaults for the axes that the matrix leaves out."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from knowngood.config.load import Project
@@ -40,7 +40,7 @@ class ToolchainChooser:
         self._catalog = catalog
         self._prebuilt = prebuilt
         self._config_allows_any_compiler = "allow-unsupported-compiler" in self._config.build.model_dump_json()
-        self._system_layer = functools.cache(_find_system_layer)
+        self._system_layer = functools.cache(self._find_system_layer)
 
     def choose(self, axes: dict[str, str], arch: ArchList, traits: BuildTraits) -> Toolchain | rules.Rule:
         """Returns the cell's toolchain, or the rule that makes the cell unsupported."""
@@ -151,12 +151,10 @@ class ToolchainChooser:
             with_wheels = candidates or with_wheels
         return self._lock.answer(question, lambda: rules.default_python(with_wheels))
 
-
-def _find_system_layer(role: Role) -> LayerSpec:
-    finders: dict[Role, Callable[[], LayerSpec]] = {
-        "cuda": system.toolkit,
-        "compiler": system.compiler,
-        "python": system.python,
-        "torch": system.torch,
-    }
-    return finders[role]()
+    def _find_system_layer(self, role: Role) -> LayerSpec:
+        if role == "cuda":
+            return system.toolkit()
+        if role == "compiler":
+            return system.compiler()
+        interpreter = self._project.python or system.current_python()
+        return system.python(interpreter) if role == "python" else system.torch(interpreter)

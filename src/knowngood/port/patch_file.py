@@ -11,6 +11,7 @@ from knowngood.files import digest_of
 from knowngood.own_files import require_replaceable
 from knowngood.plan.risks import RISKS
 from knowngood.port.failed_build import FailedBuild
+from knowngood.port.left_patch import is_left_by_install
 from knowngood.port.steps import Step
 from knowngood.port.transaction import FileChange, content_of
 from knowngood.sources.diffs import changed_files
@@ -59,7 +60,7 @@ class PatchFile:
         owner = digest_of(os.path.relpath(project.path.resolve(), path.parent))[:12]
         is_listed = _is_listed_last(path, project)
         earlier = Patch.read(path, path.name) if path.exists() else None
-        if earlier and earlier.project != owner:
+        if earlier and earlier.project != owner and not is_left_by_install(earlier):
             # A patch has no seal if an older release wrote it, and another's if it was moved into the project.
             is_inside = path.is_relative_to(project.folder)
             is_ours = is_inside and is_listed

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 
 from knowngood.data import packages
+from knowngood.layers.requirements import FIRST_SETUPTOOLS_WITHOUT_WHEEL
 from knowngood.model import CellResult
 from knowngood.requirements import allows, name_of
 from knowngood.resolve.plan import BuildSettings, Method, Origin, OriginKind, PlannedPackage
@@ -17,7 +18,6 @@ from knowngood.verdicts import FAILED, GOOD
 from knowngood.versions import TorchVersion, numbers
 
 _USUAL_TOOLS = ("setuptools", "wheel", "ninja")
-_FIRST_SETUPTOOLS_WITHOUT_WHEEL = (70, 1)  # it makes wheels by itself
 
 
 @dataclass(frozen=True)
@@ -163,6 +163,6 @@ def _lacking_tools(target: Target) -> list[str]:
     setuptools = target.installed.get("setuptools")
     if not setuptools:
         return ["setuptools"]
-    if numbers(str(setuptools.version)) < _FIRST_SETUPTOOLS_WITHOUT_WHEEL and "wheel" not in target.installed:
+    if numbers(str(setuptools.version)) < FIRST_SETUPTOOLS_WITHOUT_WHEEL and "wheel" not in target.installed:
         return ["wheel"]
     return []

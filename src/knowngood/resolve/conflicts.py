@@ -104,14 +104,14 @@ class Remedies:
 
     def by_a_build(self, conflict: Conflict, releases: Releases) -> Conflict:
         installed = self._installed[releases.name]
-        origin = _own_source_of(installed)
+        origin = own_source_of(installed)
         if not origin and (sdist := sdist_of(installed, releases.candidates)):
             origin = origin_of_file(sdist, releases.candidates, self._places)
         return self._building(conflict, installed, origin)
 
     def offline(self, conflict: Conflict) -> Conflict:
         installed = self._installed[conflict.packages[0]]
-        origin = _own_source_of(installed)
+        origin = own_source_of(installed)
         if not origin and installed.origin.kind is OriginKind.INDEX:
             known = packages.listed(installed.name)
             if not self._atlas.entry(installed.name) and not (known and not known.wheels):
@@ -136,7 +136,7 @@ class Remedies:
         return replace(conflict, fix=rebuild_fix(name, build, target), build=build.package)
 
 
-def _own_source_of(installed: InstalledPackage) -> Origin | None:
+def own_source_of(installed: InstalledPackage) -> Origin | None:
     """Where it can be built from without an index."""
     origin = installed.origin
     if origin.kind is OriginKind.REPOSITORY or (_is_still_there(origin) and not _is_a_wheel(origin)):

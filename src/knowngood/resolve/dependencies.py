@@ -1,7 +1,9 @@
 """From the chosen torch and wheels to a whole plan. uv works out what else must move with them."""
 
+import contextlib
+import re
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +14,14 @@ from knowngood.data.cuda_wheels import is_cuda_wheel
 from knowngood.diagnose.hosts import Host
 from knowngood.fetch.settings import Indexes
 from knowngood.fetch.uv import Uv
+from knowngood.files import remove_tree
 from knowngood.requirements import allows, name_of
 from knowngood.resolve.plan import InstallPlan, PlannedPackage
 from knowngood.resolve.target import EnvironmentState
-from knowngood.versions import numbers
+from knowngood.versions import TorchVersion, numbers
 
 _LAST_TORCH_FOR_NUMPY_1 = (2, 2)
+_REQUIRES_TORCH = re.compile(r"(?mi)^Requires-Dist: *torch(?![\w.-]).*\n")
 
 
 class Dependencies:
@@ -90,6 +94,28 @@ class Dependencies:
         remove = [name for name in cuda_wheels if name not in versions]
         return replace(plan, packages=list(by_name.values()), remove=remove, versions=versions, from_source=from_source)
 
+    def with_additions(
+        self, requirements: Sequence[str], limits: Sequence[str], changing: Collection[str], links: Path, host: Host
+    ) -> tuple[dict[str, str], list[str]]:
+        """The versions to install and the CUDA wheels to remove, for `install`. Raises ConflictError.
+
+        `changing` are taken as absent, and `links` is a folder of placeholders for what we have chosen ourselves.
+        """
+        keeps_torch = "torch" not in changing
+        cuda_wheels = [] if keeps_torch else self._cuda_wheels_to_replace(host, changing)
+        absent = {*changing, *cuda_wheels}
+        constraints = [*self._constraints(absent), *limits]
+        requirements = list(requirements)
+        with self._metadata_folder(absent) as folder:
+            if keeps_torch and host.torch:
+                requirements.append(_keep_torch(host.torch, folder))
+                constraints = [text for text in constraints if name_of(text) != "torch"]
+            elif not keeps_torch:
+                requirements += [package.requirement for package in self._older_numpy(host)]
+            uv = replace(self._uv, links=links)
+            versions = uv.would_add(requirements, constraints, folder, self._environment.python.executable)
+        return versions, [name for name in cuda_wheels if name not in versions]
+
     def _installed_torch(self) -> list[str]:
         torch = self._installed.get("torch")
         return [f"torch=={torch.version}"] if torch and torch.version else []
@@ -146,14 +172,38 @@ class Dependencies:
     def _resolve(
         self, requirements: Sequence[str], constraints: Sequence[str], absent: Collection[str]
     ) -> tuple[dict[str, str], list[str]]:
-        """In a folder that holds only the environment's metadata, since uv leaves a lock file where it looks."""
+        with self._metadata_folder(absent) as folder:
+            return self._uv.would_install(requirements, constraints, folder, self._environment.python.executable)
+
+    @contextlib.contextmanager
+    def _metadata_folder(self, absent: Collection[str]) -> Iterator[Path]:
+        """A folder that holds only the environment's metadata, since uv leaves a lock file where it looks."""
         with tempfile.TemporaryDirectory() as folder:
             for name, package in self._installed.items():
                 if name not in absent and package.version:
-                    info = Path(folder, f"{name.replace('-', '_')}-{package.version}.dist-info")
-                    info.mkdir()
-                    (info / "METADATA").write_text(_with_its_format(package.metadata_text))
-            return self._uv.would_install(requirements, constraints, Path(folder), self._environment.python.executable)
+                    _write_metadata(Path(folder), name, str(package.version), package.metadata_text)
+            yield Path(folder)
+
+
+def _write_metadata(folder: Path, name: str, version: str, metadata: str) -> None:
+    info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(_with_its_format(metadata))
+
+
+def _keep_torch(torch: TorchVersion, folder: Path) -> str:
+    """Returns the requirement that holds it in place.
+
+    uv sees a torch that requires nothing, so it leaves alone what the user has put around it. A nightly or a vendor's
+    build counts as the release with its number, and the installed packages' own pins on it are not judged again.
+    """
+    version = str(torch) if torch.is_official_release else ".".join(map(str, torch.numbers[:3]))
+    for info in folder.glob("torch-*.dist-info"):
+        remove_tree(info)
+    for metadata in folder.glob("*/METADATA"):
+        metadata.write_text(_REQUIRES_TORCH.sub("", metadata.read_text()))
+    _write_metadata(folder, "torch", version, f"Name: torch\nVersion: {version}")
+    return f"torch=={version}"
 
 
 def _is_an_address(version: str) -> bool:

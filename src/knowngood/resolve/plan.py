@@ -5,6 +5,10 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
+from knowngood.data.wheel_sources import WheelSource
+from knowngood.fetch.index import IndexFile
+from knowngood.sources.snapshot import Snapshot
+
 
 class OriginKind(StrEnum):
     INDEX = "index"  # by its name, from the user's own indexes
@@ -42,6 +46,19 @@ class BuildSettings:
     patch_command: str = ""  # of a ported build: the `knowngood patch` that writes its source
 
 
+@dataclass(frozen=True, eq=False)
+class SourcePackage:
+    """A release that can be built, with its files at hand."""
+
+    name: str
+    version: str
+    requires: Sequence[str]  # as in METADATA, with those of its extras
+    python: str  # the versions that it allows
+    origin: Origin
+    snapshot: Snapshot
+    identity: str  # a digest of all that its build can read
+
+
 @dataclass(frozen=True)
 class PlannedPackage:
     name: str
@@ -52,6 +69,10 @@ class PlannedPackage:
     reinstalls: bool = False  # an installer would take what is there for this, and do nothing
     specifier: str | None = None  # what to ask for in place of the exact version, such as <13
     build: BuildSettings = field(default_factory=BuildSettings)
+    # `install` takes these very files. A package with neither comes from an index by name.
+    wheel: IndexFile | None = None
+    source: SourcePackage | None = None
+    supplier: WheelSource | None = None  # of that wheel, where it is on none of the user's indexes
 
     @property
     def requirement(self) -> str:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -58,9 +58,8 @@ class Releases:
         origin = origin_of_file(file, self.candidates, self._places)
         # An installer takes the build that is there for any other of the same release.
         reinstalls = bool(before and before.public == file.version.public)
-        return PlannedPackage(
-            self.name, str(file.version), origin, before=str(before) if before else None, reinstalls=reinstalls
-        )
+        planned = PlannedPackage(self.name, str(file.version), origin, reinstalls=reinstalls, wheel=file)
+        return replace(planned, before=str(before) if before else None)
 
     def pythons_of(self, version: Version) -> list[str]:
         """`3.9+` stands for a wheel on Python's stable ABI."""
@@ -72,12 +71,12 @@ class Releases:
         return sorted(pythons, key=numbers)
 
     def yanked(self, allowed: SpecifierSet) -> list[str]:
-        suiting = filter(self._suits_the_machine, self._yanked)
+        suiting = filter(self.suits_the_machine, self._yanked)
         return list(dict.fromkeys(str(file.version) for file in suiting if allows(allowed, file.version)))
 
     def installable(self, allowed: SpecifierSet) -> list[Release]:
         """Oldest first. A pre-release counts where it is asked for, or there is nothing else."""
-        suiting = list(filter(self._suits_the_machine, self.wheels))
+        suiting = list(filter(self.suits_the_machine, self.wheels))
         versions = set(allowed.filter({file.version for file in suiting}))
         files = [file for file in suiting if file.version in versions]
         by_release = itertools.groupby(files, lambda file: file.version.public)
@@ -89,7 +88,7 @@ class Releases:
             return None
         return Metadata.parse(wheel_parts.metadata_of(releases[-1][0]), self._limits.python)
 
-    def _suits_the_machine(self, file: IndexFile) -> bool:
+    def suits_the_machine(self, file: IndexFile) -> bool:
         python, glibc = self._limits.python, self._limits.glibc
         glibcs = [(int(major), int(minor)) for major, minor in re.findall(r"manylinux_(\d+)_(\d+)", file.filename)]
         if glibc and glibcs and min(glibcs) > glibc:

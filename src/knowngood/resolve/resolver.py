@@ -1,7 +1,6 @@
 """The one resolver: the smallest change after which the wanted packages fit an environment's torch and GPU."""
 
 import functools
-import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -23,7 +22,7 @@ from knowngood.resolve.target import PYTHON, EnvironmentState, PackageStatus, To
 from knowngood.resolve.torch_builds import torch_index_for
 from knowngood.resolve.wheel_fit import JudgedWheel, WheelLimits
 from knowngood.results.atlas import Atlas
-from knowngood.versions import TorchVersion, numbers
+from knowngood.versions import TorchVersion
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ class _Resolver:
 
     @functools.cached_property
     def _other_torches(self) -> OtherTorches:
-        return OtherTorches(self._environment, self._places, self._limits, self._progress)
+        return OtherTorches(self._environment, self._places, WheelLimits.of(self._environment), self._progress)
 
     def _options(self) -> Iterator[_Option]:
         """By the number of packages that change. Of equal ones, the nearest torch comes first."""
@@ -264,14 +263,9 @@ class _Resolver:
             raise UnavailableError(releases.candidates.refusals[0])
         attempt.obstacles[name] = self._remedies.why_no_wheel(releases, allowed, limits, option.host)
 
-    @property
-    def _limits(self) -> WheelLimits:
-        environment = self._environment
-        return WheelLimits(environment.python.release, numbers(platform.libc_ver()[1]), environment.target.gpu)
-
     def _list_releases(self, name: str, torch_index: str | None) -> Releases:
         installed = self._environment.installed.get(name)
-        return Releases(name, self._places, self._limits, self._progress, installed, torch_index)
+        return Releases(name, self._places, WheelLimits.of(self._environment), self._progress, installed, torch_index)
 
     def _conflict(self, name: str, nearest: _Option, failed: Mapping[_Option, _Attempt]) -> Conflict:
         obstacle, status = failed[nearest].obstacles[name], self._extensions.get(name)

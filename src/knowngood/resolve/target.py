@@ -40,6 +40,7 @@ class Target:
     driver_cuda: int | None = None  # the newest major version of CUDA that the driver runs
     installer: Installer = PIP
     installed: Mapping[str, InstalledPackage] | None = None
+    other_gpus: tuple[str, ...] = ()  # where a machine has several kinds
 
 
 @dataclass(frozen=True)

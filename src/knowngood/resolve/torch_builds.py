@@ -26,6 +26,13 @@ def torch_index_for(torch: TorchVersion | None) -> str | None:
     return f"{root.rstrip('/')}/{torch.build}"
 
 
+def companions_index_for(torch: TorchVersion | None) -> str | None:
+    """Like `torch_index_for`, but a nightly has its companions too."""
+    if torch and torch.is_nightly and not torch.is_vendors and unless_off(default_of("torch_index")):
+        return origin_of(torch).address
+    return torch_index_for(torch)
+
+
 def is_on_the_torch_index(address: str) -> bool:
     roots = [PYTORCH_INDEX, default_of("torch_index")]
     return any(address.startswith(f"{without_login(root).rstrip('/')}/") for root in roots)
@@ -75,7 +82,7 @@ def suits_the_machine(torch: TorchVersion, target: Target) -> bool:
     toolkit = facts.cuda_releases().get(cuda)
     if archs is None and toolkit:
         archs = [f"sm_{capability.replace('.', '')}" for capability in toolkit.archs]
-    return archs is None or bool(how_it_runs(archs, target.gpu))
+    return archs is None or all(how_it_runs(archs, gpu) for gpu in [target.gpu, *target.other_gpus])
 
 
 def builds_that_suit(release: str, target: Target) -> list[TorchVersion]:

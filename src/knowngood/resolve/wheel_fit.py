@@ -1,10 +1,12 @@
 """Whether one published wheel fits a torch. Its label is read first, then its metadata, then its libraries."""
 
 import functools
+import platform
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import Self
 
 from knowngood.binary.archs import how_it_runs
 from knowngood.binary.elf import read_elf
@@ -19,6 +21,7 @@ from knowngood.fetch.index import IndexFile
 from knowngood.files import walk_files
 from knowngood.progress import Progress
 from knowngood.requirements import allows_python
+from knowngood.resolve.target import EnvironmentState
 from knowngood.versions import CudaVersion, TorchVersion, numbers
 
 LINKS_NO_TORCH = "none of its libraries links against torch or CUDA"
@@ -52,6 +55,12 @@ class WheelLimits:
     python: str | None = None
     glibc: tuple[int, ...] | None = None  # with it, the wheel is for this machine
     gpu: str | None = None
+    other_gpus: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, environment: EnvironmentState) -> Self:
+        target = environment.target
+        return cls(environment.python.release, numbers(platform.libc_ver()[1]), target.gpu, target.other_gpus)
 
 
 class WheelJudge:
@@ -71,7 +80,7 @@ class WheelJudge:
     def objection_to(self, file: IndexFile, host: Host) -> str:
         """What rules it out without a look at its libraries, if anything does."""
         torch, python = host.torch, self._limits.python
-        if torch and not _label_allows(file.version.local or "", torch, host.cuda):
+        if torch and not label_allows(file.version.local or "", torch, host.cuda):
             return f"it is labelled {file.version.local}"
         try:
             metadata = Metadata.parse(wheel_parts.metadata_of(file), python)
@@ -95,9 +104,9 @@ class WheelJudge:
             return replace(judged, fit=Fit.TOO_NEW if _is_too_new(examined) else Fit.OTHER)
         if self._limits.glibc and any(attempt.resolution.missing_versions for attempt in examined.failures):
             return replace(judged, fit=Fit.OTHER)
-        gpu = self._limits.gpu
-        if gpu and archs and not how_it_runs(archs, gpu):
-            return replace(judged, fit=Fit.OTHER, objection=f"it holds no code for compute capability {gpu}")
+        for gpu in [self._limits.gpu, *self._limits.other_gpus]:
+            if gpu and archs and not how_it_runs(archs, gpu):
+                return replace(judged, fit=Fit.OTHER, objection=f"it holds no code for compute capability {gpu}")
         return judged
 
     def _read_package(self, file: IndexFile) -> BinaryPackage:
@@ -111,7 +120,7 @@ class WheelJudge:
         return replace(package, metadata=metadata, known_plug_ins=wheel_parts.plug_ins_in(folder))
 
 
-def _label_allows(label: str, torch: TorchVersion, cuda: CudaVersion | None) -> bool:
+def label_allows(label: str, torch: TorchVersion, cuda: CudaVersion | None) -> bool:
     labelled_torch = _LABELS_TORCH.search(label)
     if labelled_torch and not _names_release(labelled_torch, torch.numbers[:2]):
         return False

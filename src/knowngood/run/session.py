@@ -45,6 +45,7 @@ class RunOptions:
     fills_gaps: bool = True  # whether `boundaries` spends the time before the deadline on its gaps
     # Reuse any result for the same inputs, even if another release of knowngood made it or its files are gone.
     keeps_results: bool = False
+    given_engine: Engine | None = None  # for every cell; its caller has tried it, and has the user's consent
 
     @property
     def is_out_of_time(self) -> bool:
@@ -149,6 +150,8 @@ class Session:
                 self.progress.note(f"no kernel will be run: {engine.gpu_obstacle}")
 
     def engine_for(self, planned: PlannedCell) -> Engine:
+        if self.options.given_engine:
+            return self.options.given_engine
         engine = self._choose_engine(planned)
         if planned.sdists and engine.name == "host" and self.options.engine != "host":
             raise _sdists_need_consent(planned, f"{planned.cell.id} can't run in a container")
@@ -169,8 +172,8 @@ class Session:
     def sharing(self) -> Sharing:
         """The compiler slots and the cache of objects that the cells share."""
         # A build can write to its objects, so each project has its own folder of them.
-        source = self.config.source
-        project_digest = digest_of(self.plan.project.folder, source.folder, source.git, source.pypi)[:16]
+        project, source = self.plan.project, self.config.source
+        project_digest = digest_of(project.folder, project.copy_of or source.folder, source.git, source.pypi)[:16]
         objects = cache_root() / "objects" / project_digest
         objects.mkdir(parents=True, exist_ok=True)
         return Sharing(self.scratch / "slots", self.jobs, objects if self.options.use_cache else None)

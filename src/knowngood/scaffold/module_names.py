@@ -21,14 +21,15 @@ _NAMED_DIFFERENTLY = {
     "cpuinfo": "py-cpuinfo",
 }
 
+WELL_KNOWN = {name: name for name in _NAMED_AS_THEIR_MODULE} | _NAMED_DIFFERENTLY
+
 
 def packages_by_module(snapshot: Snapshot, files: Sequence[str]) -> dict[str, str]:
     """The package to install for each module, for well-known ones and those that the project itself names.
 
     Any other module's name may be a stranger's package on the index.
     """
-    names = [*_named_on_the_index(snapshot, files), *_NAMED_AS_THEIR_MODULE]
-    return {name: name for name in names} | _NAMED_DIFFERENTLY
+    return {name: name for name in _named_on_the_index(snapshot, files)} | WELL_KNOWN
 
 
 def module_of(requirement: str) -> str:

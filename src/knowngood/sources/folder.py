@@ -23,7 +23,8 @@ def _listed_by_git(folder: Path) -> list[str]:
             names += [f"{name}/{inner}" for inner in _listed_by_git(path) or _walk(path, [])]
         elif os.path.lexists(path):
             names.append(name)
-    return names
+    environments = tuple(f"{os.path.dirname(name)}/" for name in names if name.endswith("/pyvenv.cfg"))
+    return [name for name in names if not name.startswith(environments)]
 
 
 def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:

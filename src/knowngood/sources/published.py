@@ -12,7 +12,8 @@ from packaging.requirements import Requirement
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import archives, http, index, sdists
 from knowngood.fetch.git import Repository
-from knowngood.files import cache_root, digest_of, passes_a_link, walk_files, write_atomically
+from knowngood.fetch.places import local_path
+from knowngood.files import cache_root, digest_of, file_sha256, passes_a_link, walk_files, write_atomically
 from knowngood.model import Package, Source
 from knowngood.requirements import allows
 from knowngood.sources.snapshot import Snapshot
@@ -73,25 +74,44 @@ def fetch_release(package: Package, may_download: bool) -> Path:
 def sdist_snapshot(package: Package) -> Snapshot:
     """The sdist of a dependency, which may come from an extra index."""
     root = _fetch_archive(package, lambda: sdists.find_locked(package), may_download=True)
+    return snapshot_of_tree(root, Source(name=f"{package.name} {package.version}", fingerprint=package.sha256[:32]))
+
+
+def fetch_sdist(url: str, filename: str, sha256: str | None) -> tuple[Path, str]:
+    """An sdist on the web or on this machine, unpacked in the cache. Also returns its sha256."""
+    if sha256 and (cache_root() / "sources" / sha256).is_dir():
+        return cache_root() / "sources" / sha256, sha256
+    with tempfile.TemporaryDirectory() as folder:
+        archive = local_path(url) or Path(folder, filename)
+        digest = file_sha256(archive) if local_path(url) else http.download(url, archive, sha256)
+        if sha256 and digest != sha256:
+            raise UsageError(f"{filename} does not have the sha256 that is listed for it")
+        return _fetched_once(digest, lambda scratch: _unpacked(archive, scratch), may_download=True), digest
+
+
+def snapshot_of_tree(root: Path, info: Source) -> Snapshot:
     files = []
     for path in root.rglob("*"):
         if path.is_symlink() or path.is_file():
             files.append(str(path.relative_to(root)))
-    info = Source(name=f"{package.name} {package.version}", fingerprint=package.sha256[:32])
     return Snapshot(root, tuple(sorted(files)), ".", info)
 
 
 def _fetch_archive(package: Package, find: Callable[[], index.IndexFile], may_download: bool) -> Path:
     def fill(scratch: Path) -> Path:
-        archive, tree = scratch / package.file, scratch / "tree"
-        http.download(find().url, archive, package.sha256)
-        archives.unpack(archive, tree)
-        entries = list(tree.iterdir())
-        if len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink():
-            return entries[0]  # an sdist has everything in one folder
-        return tree
+        http.download(find().url, scratch / package.file, package.sha256)
+        return _unpacked(scratch / package.file, scratch)
 
     return _fetched_once(package.sha256, fill, may_download)
+
+
+def _unpacked(archive: Path, scratch: Path) -> Path:
+    tree = scratch / "tree"
+    archives.unpack(archive, tree)
+    entries = list(tree.iterdir())
+    if len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink():
+        return entries[0]  # an sdist has everything in one folder
+    return tree
 
 
 def with_file(root: Path, name: str, content: bytes) -> Path:

@@ -66,9 +66,13 @@ def pack(
     for file, content in (info | _provenance(build, patches)).items():
         members[f"{name.stem}.dist-info/{file}"] = content
 
-    target = folder / name.file(platform)
-    record_name, record = f"{name.stem}.dist-info/RECORD", io.StringIO()
-    folder.mkdir(parents=True, exist_ok=True)
+    return write_wheel(members, f"{name.stem}.dist-info", folder / name.file(platform), fast)
+
+
+def write_wheel(members: Mapping[str, Path | bytes], info: str, target: Path, fast: bool) -> Path:
+    """`info` is the name of its .dist-info folder, to which this adds the RECORD."""
+    record_name, record = f"{info}/RECORD", io.StringIO()
+    target.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(target, "w", zipfile.ZIP_STORED if fast else zipfile.ZIP_DEFLATED) as archive:
         rows = [_add(archive, member, members[member]) for member in sorted(members, key=_metadata_last)]
         csv.writer(record, lineterminator="\n").writerows([*rows, (record_name, "", "")])

@@ -1,0 +1,79 @@
+"""Containers that run an environment's own Python, with no network, and with nothing of the user's but that."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from knowngood.builds.engine_check import EngineCheck
+from knowngood.engines.docker import DockerEngine
+from knowngood.engines.protocol import Command, EngineName, Exit, Mount
+from knowngood.environment.environment import Environment
+from knowngood.environment.proof_mounts import loaders_folders, mounts_for, paths_read_by
+from knowngood.layers import base
+from knowngood.layers.provision import Addresses, Provisioner
+from knowngood.layers.spec import LayerSpec
+from knowngood.progress import Progress
+from knowngood.run.cache_cleanup import is_live
+
+
+class MachineContainer:
+    """An engine. Its cells see the system and the environment read-only, and every folder at its own path."""
+
+    name: EngineName = "docker"
+    keeps_paths = True
+    gpu_obstacle: str | None = None
+
+    def __init__(self, docker: DockerEngine, root: Path, mounts: Sequence[Mount]) -> None:
+        self._docker, self._root, self._mounts = docker, root, list(mounts)
+
+    @classmethod
+    def open(
+        cls,
+        environment: Environment,
+        scratch: Path,
+        stack: contextlib.ExitStack,
+        progress: Progress,
+        base_layer: LayerSpec | None = None,
+    ) -> Self:
+        """`scratch` is a run's own, and `stack` holds the base layer. Raises UnavailableError."""
+        docker = DockerEngine(scratch.name)
+        docker.remove_leftovers(is_live)
+        root = Provisioner(Addresses(), progress).hold({"base": base_layer or base.pin()}, stack)["base"]
+        EngineCheck(docker, root, scratch / "engine").require_cells_run()
+        return cls(docker, root, [*mounts_for(paths_read_by(environment)), *loaders_folders(scratch)])
+
+    def show(self, folder: Path) -> None:
+        """Lets every later cell read this too."""
+        self._mounts.append(Mount(folder, str(folder)))
+
+    def show_our_python(self) -> None:
+        """For cells that have no base layer, whose tools run under it."""
+        self._mounts += mounts_for([sys.prefix, sys.base_prefix])
+
+    @property
+    def gpu_advice(self) -> str:
+        return self._docker.gpu_advice
+
+    def path_of(self, mount: Mount) -> str:
+        return str(mount.source)
+
+    def run(self, command: Command, log: Path, timeout: float) -> Exit:
+        return self._docker.run(self._for_docker(command), log, timeout)
+
+    def interact(self, command: Command) -> int:
+        return self._docker.interact(self._for_docker(command))
+
+    def _for_docker(self, command: Command) -> Command:
+        own = []
+        for mount in command.mounts:
+            is_at_its_own_path = Path(mount.target).resolve() == mount.source
+            own.append(mount if is_at_its_own_path else replace(mount, target=str(mount.source)))
+        by_target = {Path(mount.target): mount for mount in [*self._mounts, *own]}
+        # One that lies inside another is seen already, and may be a link, which can't be mounted.
+        needed = [
+            mount for path, mount in by_target.items() if mount.writable or by_target.keys().isdisjoint(path.parents)
+        ]
+        return replace(command, mounts=needed, root=self._root)

@@ -1,0 +1,131 @@
+"""Importing what is new, and all that it could have broken, in the trial environment."""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from knowngood.binary.archs import how_it_runs
+from knowngood.causes import Cause
+from knowngood.data.cuda_wheels import is_cuda_wheel
+from knowngood.diagnose.pasted import explain_text
+from knowngood.environment import hardware
+from knowngood.environment.checkup import Proof
+from knowngood.environment.environment import Environment
+from knowngood.environment.proof import NEEDS_A_GPU, import_packages
+from knowngood.errors import UnavailableError
+from knowngood.finding import Finding
+from knowngood.install.workshop import Workshop
+from knowngood.requirements import name_of
+
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
+
+
+@dataclass(frozen=True)
+class InstallProof:
+    imports: Proof
+    failures: dict[str, list[Finding]] = field(default_factory=dict)  # by package: why the change can't be made
+    missing_modules: dict[str, str] = field(default_factory=dict)  # by package
+
+
+def prove(
+    original: Environment,
+    trial: Environment,
+    asked: Collection[str],
+    changed: Collection[str],
+    overwritten: Collection[str],
+    workshop: Workshop,
+) -> InstallProof:
+    """`changed` are the packages that are new, replaced or removed."""
+    new = [name for name in dict.fromkeys([*asked, *changed]) if name in trial.distributions]
+    new = [name for name in new if name in asked or not is_cuda_wheel(name)]  # importing torch loads those
+    bystanders = [name for name in _could_break(trial, changed, overwritten) if name not in new]
+    imports = _import(trial, [*new, *bystanders], workshop, "trial")
+
+    # One that did not import before is not this change's doing. Nor is a dependency of which only a part is used.
+    extensions = {status.name for status in trial.packages}
+    unasked = [name for name in imports.failed if name not in asked and name in original.distributions]
+    broken_before = _import(original, unasked, workshop, "original").failed if unasked else {}
+    proof = InstallProof(imports)
+    for name, error in imports.failed.items():
+        is_needed = name in asked or (name in extensions and name in changed)
+        if is_needed or (name in unasked and name not in broken_before):
+            proof.failures[name] = _explain(name, error, trial, is_new=name in new)
+            if missing := _MISSING_MODULE.match(error):
+                proof.missing_modules[name] = missing[1]
+    for name, finding in _lacking_gpu_code(trial, changed, workshop.gpus.capabilities):
+        proof.failures.setdefault(name, []).append(finding)
+    return proof
+
+
+def _could_break(trial: Environment, changed: Collection[str], overwritten: Collection[str]) -> list[str]:
+    """Those that lose a file or need a changed package. A change of torch or its libraries affects every extension."""
+    affected = set(overwritten)
+    if any(name in ("torch", "numpy") or is_cuda_wheel(name) for name in changed):
+        affected.update(status.name for status in trial.packages)
+    for name in changed:
+        for status in trial.packages:  # many an extension imports more than it declares
+            if name in trial.copies and _imports(trial, status.name, name):
+                affected.add(status.name)
+    requirers: dict[str, list[str]] = {}
+    for name, distribution in trial.distributions.items():
+        for requirement in distribution.metadata.requires:
+            requirers.setdefault(name_of(requirement), []).append(name)
+    queue = [*changed, *overwritten]
+    for name in queue:  # it grows
+        queue += [requirer for requirer in requirers.get(name, []) if requirer not in queue]
+    affected.update(queue)
+    return sorted(name for name in affected if name in trial.distributions and not is_cuda_wheel(name))
+
+
+def _imports(trial: Environment, importer: str, name: str) -> bool:
+    if importer not in trial.copies or importer == "torch":
+        return False
+    imported = {module.partition(".")[0] for module in trial.copies[importer].code.required_modules}
+    return not imported.isdisjoint(trial.copies[name].modules)
+
+
+def _import(environment: Environment, names: Sequence[str], workshop: Workshop, label: str) -> Proof:
+    if environment.torch:  # the others are not tried if it fails
+        names = list(dict.fromkeys(["torch", *names]))
+    work = workshop.scratch / f"proof-{label}" / "work"
+    proof = import_packages(environment, names, workshop.engine, work)
+    waiting = [name for name, reason in proof.not_tried.items() if reason == NEEDS_A_GPU]
+    if not (waiting and workshop.gpus.here):
+        return proof
+    with contextlib.suppress(UnavailableError):  # the engine can't hand the GPU on
+        again = import_packages(environment, waiting, workshop.engine, work, gpu=True)
+        not_tried = {name: reason for name, reason in proof.not_tried.items() if name not in waiting}
+        proof = Proof(
+            proof.engine, proof.imported + again.imported, proof.failed | again.failed, not_tried | again.not_tried
+        )
+    return proof
+
+
+def _explain(name: str, error: str, trial: Environment, is_new: bool) -> list[Finding]:
+    status = next((status for status in trial.packages if status.name == name), None)
+    findings: list[Finding] = []
+    if status and status.loads is False:
+        findings += [Finding(**finding.model_dump(include=set(Finding.model_fields))) for finding in status.findings]
+    if not findings:
+        findings = [each for each in explain_text([error], trial.host.torch).findings if each.cause != Cause.UNKNOWN]
+    if not findings:
+        findings = [Finding.of(Cause.IMPORT_ERROR, "it raises an error", error, "mend what this error names")]
+    version = trial.distributions[name].version if name in trial.distributions else ""
+    what = "would not import" if is_new else "imports now, and would not after this"
+    first = findings[0].but(message=f"{name} {version} {what}: {findings[0].message}")
+    return [first, *findings[1:]]
+
+
+def _lacking_gpu_code(
+    trial: Environment, changed: Collection[str], capabilities: Sequence[str]
+) -> Iterator[tuple[str, Finding]]:
+    for status in trial.packages:
+        if status.name not in changed or not status.checked:
+            continue
+        archs = hardware.archs_of(status.checked.examined.package.binaries)
+        for capability in capabilities:
+            if archs and not how_it_runs(archs, capability):
+                message = f"{status.name} {status.version} holds no code for compute capability {capability}"
+                fix = "take a build of it for that GPU, or name your GPU with --gpu"
+                yield status.name, Finding.of(Cause.NO_KERNEL_IMAGE, message, f"it has {', '.join(archs)}", fix)
