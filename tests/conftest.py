@@ -18,7 +18,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Tests reach the package registries and servers on loopback, and nothing else.
-for setting in ("TORCH_INDEX", "CUTLASS_REPOSITORY", "CUDA_IMAGES", "CUDA_ARCHIVE"):
+for setting in ("TORCH_INDEX", "CUTLASS_REPOSITORY", "CUDA_IMAGES", "CUDA_ARCHIVE", "WHEEL_SOURCES"):
     os.environ[f"KNOWNGOOD_{setting}"] = "none"
 os.environ["UV_PYTHON_DOWNLOADS"] = "never"
 os.environ.pop(

@@ -12,7 +12,6 @@ from knowngood.model import CellResult
 from knowngood.report.findings import render_findings
 from knowngood.report.text import paragraphs
 from knowngood.resolve.advice import advise_on_error
-from knowngood.resolve.advice_packages import under_its_installed_name
 from knowngood.results.atlas import Atlas
 from knowngood.versions import TorchVersion
 
@@ -64,16 +63,16 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _explain_in_environment(lines: list[str], torch: TorchVersion | None, name: str) -> list[Finding]:
-    from knowngood.environment.checkup import check_environment, with_the_plan
+    from knowngood.environment.checkup import check_environment
     from knowngood.environment.environment import Environment, find_interpreter
+    from knowngood.environment.explaining import in_the_environment
     from knowngood.fetch.places import Places
 
     environment = Environment.of(find_interpreter(name), Places())
     error = explain_text(lines, torch or environment.host.torch)
     findings = advise_on_error(error, Atlas(), environment.target)
-    package = under_its_installed_name(error.package, environment.target)
     checkup = check_environment(environment, Atlas(), console.PlainProgress())
-    return with_the_plan(findings, checkup, package.name if package else None)
+    return in_the_environment(findings, error, checkup)
 
 
 def _known_good(origin: str, torch: TorchVersion | None) -> tuple[list[CellResult], str]:

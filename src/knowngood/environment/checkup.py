@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from knowngood.causes import Cause, verdict_for
 from knowngood.environment.environment import Environment
-from knowngood.finding import Finding
 from knowngood.progress import Progress
 from knowngood.resolve.advice import advise_on_package
 from knowngood.resolve.commands import one_line
@@ -12,7 +10,6 @@ from knowngood.resolve.plan import InstallPlan
 from knowngood.resolve.resolver import Request, Resolved, resolve
 from knowngood.resolve.target import PackageStatus
 from knowngood.results.atlas import Atlas
-from knowngood.verdicts import Verdict
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,14 @@ class Checkup:
     @property
     def has_failures(self) -> bool:
         return any(status.is_faulty for status in self.packages)
+
+    @property
+    def can_be_mended(self) -> bool:
+        """Whether `install --mend` could carry the whole plan out."""
+        resolved = self.resolved
+        is_stuck = resolved.failure or not all(conflict.build for conflict in resolved.conflicts)
+        needs_more = any(status.is_faulty and status.name in resolved.beyond_installers for status in self.packages)
+        return bool(resolved.plan) and resolved.plan.search_path is None and not (is_stuck or needs_more)
 
     def command(self, plan: InstallPlan) -> str:
         return one_line(plan, self.environment.target.installer)
@@ -86,16 +91,3 @@ def _with_its_fix(status: PackageStatus, checkup: Checkup, atlas: Atlas) -> Pack
     if status.checked and status.findings == status.checked.findings:  # it lacks what no wheel brings, such as FFmpeg
         return replace(status, findings=advise_on_package(status.checked, checkup.environment.target, atlas).findings)
     return status
-
-
-def with_the_plan(findings: list[Finding], checkup: Checkup, package: str | None) -> list[Finding]:
-    """For a pasted error: this environment's fix for the package that it names, or else for all that is broken."""
-    fix = checkup.fix_for(package)
-    if not fix:
-        return findings
-    return [finding.but(fix=fix) if _is_of_an_environment(finding) else finding for finding in findings]
-
-
-def _is_of_an_environment(finding: Finding) -> bool:
-    of_loading = verdict_for(finding.cause) is Verdict.UNRESOLVED and finding.blame != "source"
-    return of_loading or finding.cause in (Cause.OPERATOR_MISSING, Cause.NO_KERNEL_IMAGE, Cause.DRIVER_TOO_OLD)

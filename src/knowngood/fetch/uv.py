@@ -1,5 +1,6 @@
 """Resolving and installing wheels with uv."""
 
+import itertools
 import re
 import shlex
 import sys
@@ -30,6 +31,7 @@ _INDEX_VARIABLES = ("UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_L
 _BY_VERSION = re.compile(r"^(\S+)==(\S+)(?:\n\s+# from (\S+))?", re.MULTILINE)
 _BY_ADDRESS = re.compile(r"^\S+ @ (?!file:)\S+", re.MULTILINE)  # a placeholder is no part of the answer
 _ADDED = re.compile(r"^ [+~] ([\w.-]+)(?:==| @ )(\S+)", re.MULTILINE)
+_STEP = re.compile(r"^DEBUG (Searching for a compatible version of|Selecting:) ([\w.-]+)", re.MULTILINE)
 _PRE_RELEASE_HINT = re.compile(r"Pre-releases are available for `([\w.-]+)`|`([\w.-]+)` was requested with a pre-")
 
 
@@ -152,9 +154,19 @@ class Uv:
 
     def would_add(
         self, requirements: Sequence[str], constraints: Sequence[str], target: Path, python: str
-    ) -> dict[str, str]:
-        """The versions that uv would add to a folder of installed packages."""
-        return dict(_ADDED.findall(self._change(["--dry-run"], requirements, constraints, [], target, python).stderr))
+    ) -> tuple[dict[str, str], list[str]]:
+        """The versions that uv would add to a folder of installed packages, and the packages that it got stuck at.
+
+        To avoid a dependency that has no wheel, uv goes back to older releases of whatever requires it, however old.
+        Only its log tells that.
+        """
+        log = self._change(["--dry-run", "--verbose"], requirements, constraints, [], target, python).stderr
+        steps = _STEP.findall(log)
+        stuck_at = []
+        for (step, name), following in itertools.pairwise([*steps, ("", "")]):
+            if step != "Selecting:" and following != ("Selecting:", name):
+                stuck_at.append(name)
+        return dict(_ADDED.findall(log)), list(dict.fromkeys(stuck_at))
 
     def unpack(
         self, requirements: Sequence[str], prefix: Path, python: str, on_status: Callable[[str], None], is_cached: bool
@@ -278,7 +290,7 @@ def _unresolved(requirements: Sequence[str]) -> str:
 
 def _error_from(stderr: str, what: str) -> UnavailableError:
     """`what` says what failed, and starts the message."""
-    chatter = ("Download", "Using", "warning")
+    chatter = ("Download", "Using", "warning", "DEBUG", "WARN", "INFO")
     complaint = " ".join(line for line in stderr.splitlines() if not line.lstrip().startswith(chatter))
     message = redact(f"{what}: {' '.join(complaint.split())[:700]}")
     if "No solution found" not in stderr:

@@ -95,6 +95,8 @@ def _plan(checkup: Checkup) -> list[str]:
         title = "for the others" if resolved.conflicts or resolved.beyond_installers else "plan"
         summary = wrapped(f"{title}: {_what_changes(plan, checkup)}")
         blocks.append(f"{summary}\n  {printable(command)}")
+    if checkup.can_be_mended:
+        blocks.append("`knowngood install --mend` does this, and proves it before anything changes")
     return blocks
 
 

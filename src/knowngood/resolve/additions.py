@@ -15,13 +15,14 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from knowngood.binary import fatbin
 from knowngood.diagnose.hosts import Host
 from knowngood.fetch import uv, wheel_parts
 from knowngood.fetch.uv import ConflictError
 from knowngood.requirements import allows, allows_python, name_of, range_for
 from knowngood.resolve.choices import Chooser
 from knowngood.resolve.conflicts import Conflict
-from knowngood.resolve.dependencies import Dependencies
+from knowngood.resolve.dependencies import Dependencies, Solution
 from knowngood.resolve.plan import InstallPlan, OriginKind, PlannedPackage
 from knowngood.resolve.request import InstallRequest, NeedsTorchError, UnsatisfiableError
 from knowngood.resolve.target import EnvironmentState
@@ -68,7 +69,7 @@ class Additions:
         self._chooser, self._dependencies, self._installed = chooser, dependencies, environment.installed
         self._given = {given.package.name: given for given in request.given}
         self._decided = {package.name: package for package in base.wheels}
-        self._to_refit = [*(package.name for package in base.builds), *self._misfits()]
+        self._to_refit = list(dict.fromkeys([*(package.name for package in base.builds), *self._misfits()]))
 
         self._chosen: dict[tuple[str, Version], PlannedPackage] = {}  # by the version that uv sees
         self._left_to_uv: set[tuple[str, str]] = set()  # a name and a version
@@ -86,23 +87,29 @@ class Additions:
         first_conflict = None
         for _ in range(_MOST_ROUNDS):
             try:
-                versions, remove = self._resolve()
+                solution = self._resolve()
             except ConflictError as error:
                 if not error.lacking_wheels:
                     first_conflict = first_conflict or error
                 if not self._widen(error):
                     raise self._unsatisfiable(first_conflict or error) from None
                 continue
-            if "torch" in versions and not self._host.torch:
+            if "torch" in solution.versions and not self._host.torch:
                 raise NeedsTorchError
-            if self._accepts(versions):
-                return self._plan_of(versions, remove)
+            if not self._offers_sdists_of(solution.stuck_at) and self._accepts(solution.versions):
+                return self._plan_of(solution.versions, solution.remove)
         endless = ConflictError(f"no plan was found within {_MOST_ROUNDS} tries")
         raise self._unsatisfiable(first_conflict or endless)
 
     def _misfits(self) -> Iterator[str]:
         """The extensions that must change: broken ones that are asked for, and those that a new torch would break."""
-        for status in self._environment.extensions:
+        statuses = {status.name: status for status in self._environment.extensions}
+        for name in map(name_of, self._request.requirements):
+            if name in self._installed and self._host.cuda and self._chooser.must_hold_gpu_code(name):
+                checked = statuses[name].checked if name in statuses else None
+                if not (checked and any(map(fatbin.kernel_targets, checked.examined.package.binaries))):
+                    yield name  # pip built it without CUDA, or took a wheel that has no kernels
+        for status in statuses.values():
             if status.name in self._decided:
                 continue
             if status.name in self._request.names and (status.loads is False or status.misses_the_gpu):
@@ -152,7 +159,7 @@ class Additions:
             reason = f"{package.name} {package.version} requires Python {package.source.python}, not {python.release}"
             raise UnsatisfiableError(Conflict((package.name, "python"), reason))
 
-    def _resolve(self) -> tuple[dict[str, str], list[str]]:
+    def _resolve(self) -> Solution:
         request = self._request
         requirements = [str(each) for each in request.requirements if name_of(each) != "torch"]
         requirements += self._to_refit
@@ -205,10 +212,16 @@ class Additions:
         # The default index may have a namesake of what is installed.
         return name != "torch" and (is_suspect or name in self._offered or name in self._installed)
 
+    def _offers_sdists_of(self, names: Collection[str]) -> bool:
+        """Whether uv now sees any that it did not."""
+        unoffered = set(map(name_of, names)) - self._offered - {"torch", *self._given}
+        having = {name for name in unoffered if self._chooser.sdist_versions(name, self._host, self._request)}
+        self._offered |= having
+        return bool(having)
+
     def _widen(self, error: ConflictError) -> bool:
         """Gives uv more to choose from. False if there is nothing more."""
-        if unoffered := set(map(name_of, error.lacking_wheels)) - self._offered - {"torch"}:
-            self._offered |= unoffered
+        if self._offers_sdists_of(error.lacking_wheels):
             return True
         mentioned = [name for name in _names_in(error) if self._chooser.is_known(name)]
         for name in mentioned:

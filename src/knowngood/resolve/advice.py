@@ -14,6 +14,7 @@ from knowngood.diagnose.systems import System, this_system
 from knowngood.finding import Finding
 from knowngood.resolve import advice_commands, advice_packages, advice_torch
 from knowngood.resolve.advice_case import AdviceCase
+from knowngood.resolve.advice_install import with_our_command
 from knowngood.resolve.fixes import with_its_fix
 from knowngood.resolve.target import Target
 from knowngood.results.atlas import Atlas
@@ -35,7 +36,8 @@ def advise_on_error(error: PastedError, atlas: Atlas, environment: Target | None
     findings = []
     for finding in error.findings:
         package = advice_packages.under_its_installed_name(error.package_of(finding), target)
-        findings.append(_advised(AdviceCase(finding, package, error.text, system, target, atlas)))
+        case = AdviceCase(finding, package, error.text, system, target, atlas)
+        findings.append(with_our_command(_advised(case), case))
     return findings
 
 

@@ -87,7 +87,7 @@ class Chooser:
         if sdist and (must_build or self._sources.has_built(sdist)):
             return self._build(releases, sdist, host)
         has_only_pure_wheels = all("-none-any." in file.filename for file in newest if file.is_wheel)
-        if has_only_pure_wheels and any(file.is_wheel for file in newest) and not self._compiles_when_installed(name):
+        if has_only_pure_wheels and any(file.is_wheel for file in newest) and not self.must_hold_gpu_code(name):
             return None
         if wheel := releases.newest_fitting(allowed, host).match:
             return releases.planned(wheel.file, None)
@@ -137,10 +137,12 @@ class Chooser:
             return False
         return any(name_of(requirement) == "torch" for requirement in metadata.requires)
 
-    def _compiles_when_installed(self, name: str) -> bool:
-        """Then its pure wheel lacks the kernels, and would compile them on first use, with a toolkit."""
+    def must_hold_gpu_code(self, name: str) -> bool:
+        """Whether its own build compiles kernels. A wheel with none is then for the CPU, or compiles on first use."""
         entry = self._atlas.entry(name)
-        return bool(entry and not (entry.installation.builds_on_first_use or entry.installation.is_prebuilt))
+        if entry:
+            return not (entry.installation.builds_on_first_use or entry.installation.is_prebuilt)
+        return "FORCE_CUDA" in packages.named(name).switches
 
     def _ordinary(
         self, releases: Releases, allowed: SpecifierSet, newest: Sequence[IndexFile]

@@ -4,7 +4,7 @@ import contextlib
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -22,6 +22,13 @@ from knowngood.versions import TorchVersion, numbers
 
 _LAST_TORCH_FOR_NUMPY_1 = (2, 2)
 _REQUIRES_TORCH = re.compile(r"(?mi)^Requires-Dist: *torch(?![\w.-]).*\n")
+
+
+@dataclass(frozen=True)
+class Solution:
+    versions: dict[str, str]  # of the packages to install
+    remove: list[str]  # CUDA wheels
+    stuck_at: list[str]  # packages of which uv found no wheel in some range, and so tried other versions around
 
 
 class Dependencies:
@@ -96,8 +103,8 @@ class Dependencies:
 
     def with_additions(
         self, requirements: Sequence[str], limits: Sequence[str], changing: Collection[str], links: Path, host: Host
-    ) -> tuple[dict[str, str], list[str]]:
-        """The versions to install and the CUDA wheels to remove, for `install`. Raises ConflictError.
+    ) -> Solution:
+        """For `install`. Raises ConflictError.
 
         `changing` are taken as absent, and `links` is a folder of placeholders for what we have chosen ourselves.
         """
@@ -113,8 +120,8 @@ class Dependencies:
             elif not keeps_torch:
                 requirements += [package.requirement for package in self._older_numpy(host)]
             uv = replace(self._uv, links=links)
-            versions = uv.would_add(requirements, constraints, folder, self._environment.python.executable)
-        return versions, [name for name in cuda_wheels if name not in versions]
+            versions, stuck_at = uv.would_add(requirements, constraints, folder, self._environment.python.executable)
+        return Solution(versions, [name for name in cuda_wheels if name not in versions], stuck_at)
 
     def _installed_torch(self) -> list[str]:
         torch = self._installed.get("torch")

@@ -1,0 +1,141 @@
+"""`install` beside the real torch: which wheel it takes, and from where."""
+
+import shlex
+import subprocess
+
+import pytest
+from support import installing, servers
+from support.extensions import FROM_2_3_TO_2_7, FROM_2_8, LOADS_ITS_LIBRARY, TAG
+from support.installing import contents, sdist, versions
+from support.project import knowngood
+
+FITS, MISFITS = FROM_2_3_TO_2_7, FROM_2_8
+
+
+@pytest.fixture
+def install(venv, own_index):
+    def run(*arguments, status=0, **variables):
+        return installing.install(
+            venv.folder, "--engine", "host", *arguments, variables=own_index | variables, status=status
+        )
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def kernels(torch_layers, tmp_path_factory):
+    """A library with a kernel for 8.0, and one for 9.0."""
+    folder = tmp_path_factory.mktemp("kernels")
+    (folder / "k.cu").write_text("__global__ void k(int* x) { *x = 1; }")
+    nvcc = [
+        torch_layers["cuda"] / "bin/nvcc",
+        "-ccbin",
+        torch_layers["compiler"] / "tools/g++",
+        "-shared",
+        "-Xcompiler=-fPIC",
+    ]
+    for arch in ("80", "90"):
+        subprocess.run(
+            [*nvcc, f"-gencode=arch=compute_{arch},code=sm_{arch}", "k.cu", "-o", arch], cwd=folder, check=True
+        )
+    return {arch: (folder / arch).read_bytes() for arch in ("80", "90")}
+
+
+def test_it_keeps_the_torch_and_takes_the_newest_wheels_that_fit_it(venv, extensions, server, install):
+    declaring = [
+        extensions.wheel("fast", version, symbol, ["torch"]) for version, symbol in (("1", FITS), ("2", MISFITS))
+    ]
+    silent = [extensions.wheel("silent", version, symbol) for version, symbol in (("1", FITS), ("2", MISFITS))]
+    server.serve_project("/simple", "fast", dict(declaring))
+    server.serve_project("/simple", "silent", dict(silent))
+    server.serve_project("/simple", "model", dict([servers.wheel("model", "1", requires=["silent", "torch>=2"])]))
+    assert versions(install("fast", "model")) == {"fast": "1", "silent": "1", "model": "1"}
+    assert venv.importable("fast", "silent") == ["fast", "silent"]
+
+
+def test_a_requirements_file_does_not_replace_the_torch(venv, install, tmp_path):
+    (tmp_path / "r.txt").write_text("torch==1.13.1")
+    (finding,) = install("-r", tmp_path / "r.txt", status=1)["findings"]
+    assert "your torch 2.7.1+cu126 stays" in finding["message"] and finding["fix"].endswith(" torch==1.13.1")
+    (tmp_path / "r.txt").write_text("torch==2.7.1+cu126")
+    assert install("-r", tmp_path / "r.txt", "--dry-run")["packages"]["torch"]["before"] == "2.7.1"
+
+
+def test_a_strangers_package_is_refused_also_as_a_dependency(server, install):
+    server.serve_project("/simple", "apex", dict([servers.wheel("apex", "0.9")]))
+    server.serve_project("/simple", "paper", dict([servers.wheel("paper", "1", requires=["apex"])]))
+    (finding,) = install("paper", status=1)["findings"]
+    assert finding["fix"].endswith("knowngood install git+https://github.com/NVIDIA/apex")
+
+
+def test_other_places_are_believed_only_for_what_their_wheels_hold(
+    venv, extensions, kernels, server, private, install, tmp_path
+):
+    def wheel(version, symbol, arch):
+        files = {
+            "quick/__init__.py": LOADS_ITS_LIBRARY,
+            "quick/_C.so": extensions.library(symbol),
+            "quick/k.so": kernels[arch],
+        }
+        return servers.wheel("quick", f"{version}+cu12torch2.7", files, TAG)
+
+    server.serve_project("/simple", "quick", dict(sdist("quick", version, {"setup.py": ""}) for version in "1234"))
+    for name, content in [wheel("4", MISFITS, "80"), wheel("3", FITS, "90"), wheel("2", FITS, "80")]:
+        private.serve(f"/v{name.split('-')[1][0]}/{name}", content)
+    private.serve_project("/others/cu126", "quick", dict([wheel("1", FITS, "80")]))
+    private.routes["/down/quick/"] = (400, {}, b"")
+    table = tmp_path / "sources.toml"
+    table.write_text(f"""
+[[source]]
+name = "mirror"
+party = "publisher"
+packages = ["quick"]
+index = "{private.url}/down"
+[[source]]
+name = "releases"
+party = "publisher"
+packages = ["quick"]
+file = "{private.url}/v{{version}}/quick-{{version}}+cu{{cuda_major}}torch{{torch_minor}}-{TAG}.whl"
+[[source]]
+name = "someone"
+party = "third-party"
+index = "{private.url}/others/cu{{cuda}}"
+""")
+    sources = {"KNOWNGOOD_WHEEL_SOURCES": str(table)}
+    untrusted = install("quick==1", "--dry-run", **sources)
+    assert untrusted["packages"]["quick"]["origin"] == "built" and "--trust someone" in untrusted["said"]
+    assert (
+        install("quick==1", "--dry-run", "--trust", "someone", **sources)["packages"]["quick"]["origin"]
+        == "third-party"
+    )
+
+    answer = install("quick", **sources)
+    assert (versions(answer), answer["packages"]["quick"]["origin"]) == ({"quick": "2+cu12torch2.7"}, "publisher")
+    assert "mirror is down" in answer["said"] and "no code for compute capability 8.0" in answer["said"]
+    assert venv.imports("quick")
+
+
+def test_a_given_wheel_for_another_gpu_is_refused(venv, extensions, kernels, install, tmp_path):
+    name, content = extensions.wheel("quick", "1", FITS, more={"quick/k.so": kernels["90"]})
+    (tmp_path / name).write_bytes(content)
+    before = contents(venv.folder)
+    assert install(tmp_path / name, "--gpu", "A100", status=1)["findings"][0]["cause"] == "no-kernel-image"
+    assert contents(venv.folder) == before
+
+
+def test_an_import_that_needs_a_gpu_is_named_as_not_tried(extensions, server, install):
+    asks_for_a_gpu = {"eager/__init__.py": LOADS_ITS_LIBRARY + "torch.zeros(1, device='cuda')"}
+    server.serve_project("/simple", "eager", dict([extensions.wheel("eager", "1", FITS, ["torch"], asks_for_a_gpu)]))
+    eager = install("eager")["packages"]["eager"]
+    assert (eager["verdict"], "not tried" in eager["proof"]) == ("links", True)
+
+
+def test_the_command_that_explain_gives_mends_the_environment(venv, extensions, server, own_index):
+    server.serve_project("/simple", "fast", dict([extensions.wheel("fast", "1", FITS)]))
+    venv.add(extensions.wheel("fast", "2", MISFITS))
+    # The text alone shows no cause.
+    said = knowngood("explain", "--env", venv.folder, stdin="RuntimeError: fast is unusable", env=own_index).stdout
+    assert said.startswith("torch-version-skew")
+    command = next(line for line in said.splitlines() if "knowngood install" in line)
+    knowngood(*shlex.split(command)[1:], "--engine", "host", env=own_index)
+    assert venv.imports("fast")
