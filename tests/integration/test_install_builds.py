@@ -120,7 +120,8 @@ setuptools.setup(name="nosy", version="1", py_modules=["nosy"])  # {uuid.uuid4()
     assert answer["packages"]["nosy"]["verdict"] == "loads"
 
 
-def test_exec_lets_torch_compile_at_run_time_and_ends_as_its_command_does(venv, tmp_path):
+def test_exec_lets_torch_compile_at_run_time_and_ends_as_its_command_does(torch_layers, tmp_path):
+    venv = Env(torch_layers, tmp_path / "env")  # torch's own load() can't take a space in the path
     (tmp_path / "k.cu").write_text(module("toy"))
     code = "from torch.utils.cpp_extension import load; print(load('toy', ['k.cu']).go); raise SystemExit(7)"
     variables = {"TORCH_EXTENSIONS_DIR": str(tmp_path / "built"), "PYTHONDONTWRITEBYTECODE": "1"}

@@ -298,3 +298,31 @@ def test_only_the_resolvers_code_words_an_installers_command():
 def test_another_torch_keeps_the_users_cuda_if_that_has_their_gpu(gpu, command):
     fix = or_another_torch(["2.9.1"], Target(TorchVersion("2.10.0", "cu126"), gpu))
     assert (re.search(r"torch==\S+( --index-url)?|$", fix)[0] or None) == command
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "command"),
+    [
+        ("k.cpp:2:9: error: 'THFloatBlas_gemv' was not declared in this scope", "removed-api", "install ."),
+        (
+            "ERROR: Directory 'submodules/knn' is not installable. Neither 'setup.py' nor 'pyproject.toml' found.",
+            "source-missing",
+            "install .",
+        ),
+        ("Building wheel for torch-scatter\nCUDA_HOME environment variable is not set", None, "install torch-scatter"),
+        ("ERROR: No matching distribution found for sgl-kernel==0.4.1", None, "install sglang-kernel"),
+        (
+            "in _jit_compile\nCUDA_HOME environment variable is not set",
+            "toolkit-not-found",
+            "exec -- python YOUR_SCRIPT.py",
+        ),
+        ("ModuleNotFoundError: No module named 'gsplat._torch_impl'", "package-version-skew", None),
+        ("ModuleNotFoundError: No module named 'my_project.utils'", "unknown", None),
+        ("xFormers was built for:\n PyTorch 2.1.0+cu121 with CUDA 1201 (you have 2.1.0+cpu)", "torch-cpu-build", None),
+    ],
+)
+def test_our_command_comes_first_where_it_would_do_the_work(text, cause, command):
+    finding = advice.advise_on_error(explain_text(text.splitlines(), None), Atlas())[0]
+    assert cause in (None, finding.cause)
+    ours = re.findall(r"(?m)^  knowngood ((?:install|exec) .*)", finding.fix)
+    assert ours[:1] == ([command] if command else [])

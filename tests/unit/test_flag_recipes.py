@@ -28,12 +28,7 @@ COMMANDS = {"Makefile": "make", "CMakeLists.txt": "cmake ."}
     [
         (ARCH, "setup.py", f"f = ['-O3', '{OLD}', '{NEW}']", "f = ['-O3']"),
         (ARCH, "setup.py", f"f = ['{OLD}', '-arch=sm_90a']", "f = ['-arch=sm_90a']"),
-        (
-            ARCH,
-            "setup.py",
-            "environ['TORCH_CUDA_ARCH_LIST'] = '7.0;8.0+PTX'",
-            "environ['TORCH_CUDA_ARCH_LIST'] = '8.0+PTX'",
-        ),
+        (ARCH, "setup.py", "environ['TORCH_CUDA_ARCH_LIST'] = '7.0;8.0+PTX'", "pass"),
         (ARCH, "setup.py", "version = '7.0'\nsms = [61, 70, 86]", "version = '7.0'\nsms = [86]"),
         (ARCH, "Makefile", f"A = {NEW} \\\n\t{OLD} \\\n\t-O3 # {OLD}", f"A = {NEW} \\\n\t-O3 # {OLD}"),
         (ARCH, "Makefile", "SMS ?= 60 70 75", "SMS ?= 75"),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from knowngood.causes import Cause
-from knowngood.data.packages import KnownPackage
+from knowngood.data.packages import KnownPackage, listed
 from knowngood.diagnose import loader_messages, log_text, logs, names, rules
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.failing_package import package_of_error, package_of_file
@@ -18,6 +18,11 @@ from knowngood.versions import TorchVersion
 _VERSION = r"v?([12]\.\d+\.\d+[\w.]*(?<!\.)(?:\+\w+(?:\.\w+)*)?)"
 _TORCH_VERSION = re.compile(rf"(?i)(?<![\w-])(?:py)?torch(?:\.__version__| version)? *(?:==|=|:| ) *{_VERSION}")
 _INSTALLED_TORCH = re.compile(rf"(?i)(?:torch .*\(you have|but you have torch) {_VERSION}")
+_LACKS_A_PART = (
+    r"No module named '(?P<part>(?P<package>\w+)\.[\w.]+)'",
+    r"cannot import name '(?P<part>\w+)' from '(?P<package>\w+)",
+    r"module '(?P<package>\w+)[\w.]*' has no attribute '(?P<part>\w+)'",
+)
 _LONGEST_LINE = 1500
 
 
@@ -79,11 +84,20 @@ def _findings(lines: list[str], context: Context) -> list[Finding]:
         return [_missing_header(errors[0]) or logs.compile_error(errors[0], fix)]
 
     last_error = logs.last_error_line(lines)
-    if known := names.explain_name(last_error):
+    if known := names.explain_name(last_error) or _of_another_release(last_error):
         return [known]
     fix = "paste the whole log, from its first error on"
     unknown = Finding.of(Cause.UNKNOWN, "no known cause matches this text", last_error, fix)
     return [names.with_what_is_missing(unknown, last_error)]
+
+
+def _of_another_release(error: str) -> Finding | None:
+    """A package that we know is installed, and lacks a part that the code asks for."""
+    match = next(filter(None, (re.search(pattern, error) for pattern in _LACKS_A_PART)), None)
+    if not (match and listed(match["package"])):
+        return None
+    message = f"the code uses {match['part']}, which the installed version of {match['package']} does not have"
+    return Finding.of(Cause.PACKAGE_VERSION_SKEW, message, error)
 
 
 def _installation_errors(lines: list[str], context: Context) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 from knowngood.atlas.ports import ported_release
@@ -174,7 +175,7 @@ class CudaBuild:
             self._reasons += outcome.port.reasons
             return outcome.proved[red.result.id]
         (stuck,) = outcome.unfixed.values()
-        if not _only_lacks_a_module(stuck.attempt) or guard.loss([red], stuck.attempt):
+        if not self._leaves_it_to_the_proof(stuck.attempt) or guard.loss([red], stuck.attempt):
             raise CannotInstallError(*self._why_it_stays_red(stuck))
         for step in stuck.passed:
             self._reasons += step.reasons if step.files else []
@@ -200,10 +201,16 @@ class CudaBuild:
             lines.insert(0, f"fill the empty submodule {', '.join(empty)}: git submodule update --init --recursive")
         lines.append(f"The log is {stuck.attempt.log.with_name(os.path.basename(result.log or 'build.log'))}")
         message = f"{source.name} {source.version} {what}: {first.message}"
-        return [first.but(message=message, fix="\n".join(lines)), *others]
+        return [first.but(message=_outside_a_matrix(message), fix=_outside_a_matrix("\n".join(lines))), *others]
+
+    def _leaves_it_to_the_proof(self, build: FailedBuild) -> bool:
+        """A cell has only the wheel. A module that it lacks may come with another package, or lie in the checkout."""
+        result = build.result
+        if result.verdict is not Verdict.IMPORT_FAILED:
+            return False
+        return self._source.origin.is_editable or all(finding.module for finding in result.findings)
 
 
-def _only_lacks_a_module(build: FailedBuild) -> bool:
-    """Another package of this install may bring it, or the checkout. The proof in the whole environment decides."""
-    result = build.result
-    return result.verdict is Verdict.IMPORT_FAILED and all(finding.module for finding in result.findings)
+def _outside_a_matrix(text: str) -> str:
+    """This user has no cell to open, and does not know a container's folders."""
+    return re.sub(r"; `knowngood shell CELL`[^;\n]*|/work/(site|src)/", "", text)

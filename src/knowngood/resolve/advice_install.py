@@ -5,6 +5,7 @@ import shlex
 
 from knowngood.causes import Cause
 from knowngood.data import packages
+from knowngood.diagnose.failing_package import release_in
 from knowngood.diagnose.systems import System
 from knowngood.finding import Finding
 from knowngood.resolve.advice_case import AdviceCase
@@ -18,12 +19,13 @@ _OF_THE_TOOLCHAIN = (
 )  # fmt: skip
 _OF_THE_SOURCE = (
     Cause.CXX_STANDARD_TOO_LOW, Cause.CXX_NAME_CLASH, Cause.UNSUPPORTED_ARCH, Cause.REMOVED_API, Cause.MISSING_INCLUDE,
-    Cause.CUTLASS_MISSING, Cause.SOURCE_MISSING, Cause.HEADER_MISSING, Cause.NO_DEVICE_CODE,
+    Cause.CUTLASS_MISSING, Cause.CUTLASS_CUDA_SKEW, Cause.SOURCE_MISSING, Cause.HEADER_MISSING, Cause.NO_DEVICE_CODE,
 )  # fmt: skip
 # The package is there, and is no build for this torch, Python or GPU.
 _OF_ITS_BUILD = (
     Cause.TORCH_VERSION_SKEW, Cause.CXX11_ABI, Cause.PYTHON_ABI, Cause.OPERATOR_MISSING, Cause.EXTENSION_NOT_BUILT,
     Cause.NO_KERNEL_IMAGE, Cause.LIBSTDCXX_TOO_OLD, Cause.GLIBC_TOO_OLD, Cause.NO_MATCHING_WHEEL,
+    Cause.UNSUPPORTED_PTX,
 )  # fmt: skip
 _COMPILES_WHEN_IT_RUNS = re.compile(r"Error building extension|torch_extensions/|_jit_compile|jit_load|load_inline")
 _IS_INSTALLING = re.compile(r"setup\.py|pip-install-|pip-req-build|[Bb]uilding (wheel|editable)|build_ext|egg_info")
@@ -54,10 +56,8 @@ def _our_way(finding: Finding, case: AdviceCase) -> str | None:
         return None
     if what := _as_install_takes_it(case):
         return f"install a build that fits your torch and your GPU:\n  {our_command('install', target, *what)}"
-    if is_a_build and _IS_INSTALLING.search(case.text):
-        return (
-            f"in the folder that you were installing, let knowngood build it:\n  {our_command('install', target, '.')}"
-        )
+    if is_a_build:
+        return f"in the project's checkout, let knowngood build it:\n  {our_command('install', target, '.')}"
     if cause == Cause.EXTENSION_NOT_BUILT and not case.package:
         return f"in the project's checkout, build its extensions:\n  {our_command('install', target, '-e', '.')}"
     return None
@@ -75,5 +75,7 @@ def _as_install_takes_it(case: AdviceCase) -> list[str]:
         return []
     if package.repository:
         return [f"git+{package.repository}"]
-    is_an_extension = packages.listed(package.name) and not package.pinned_by_torch
-    return [package.name] if is_an_extension else []
+    if package.pinned_by_torch or not packages.listed(package.name):
+        return []
+    release = release_in(case.text, package)  # tells a renamed package's name; it may be the very one that can't fit
+    return [package.name_for(release) if release else package.name]
