@@ -60,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _hide_logins(options)
         return int(options.execute(options))
     except (KeyboardInterrupt, StoppedError):
-        _show_error("interrupted; finished results are kept")
+        _show_error("interrupted; finished work is kept")
         return EXIT_INTERRUPTED
     except BrokenPipeError:  # as in `knowngood plan | head`
         # Python flushes standard output at exit, which would fail again.

@@ -47,8 +47,9 @@ def _ask(what: str, request: dict[str, Any], on_line: Callable[[str], None] = la
     if "unsolvable" in reply:
         raise UnsolvableError(f"conda-forge has no {what}: {reply['unsolvable'].splitlines()[0]}")
     if "error" in reply:
+        outermost, *causes = " ".join(reply["error"].split()).split(" Caused by: ")
         raise UnavailableError(
-            redact(f"{what} could not be had from conda-forge: {' '.join(reply['error'].split())}"),
+            redact(f"{what} could not be had from conda-forge: {': '.join([outermost, *causes[-1:]])}"),
             "check the network, the disk, and your conda mirror, proxy and CA settings",
         )
     return reply["answer"]

@@ -40,7 +40,8 @@ def check_on_the_gpu(
         if results[name].verdict is Verdict.KERNEL_FAILED:
             first, *others = results[name].findings
             message = f"{name} {package.version} fails its check on this GPU: {first.message}"
-            raise CannotInstallError(first.but(message=message), *others)
+            fix = "ask for another release. If the package is yours, mend its kernel or its check"
+            raise CannotInstallError(first.but(message=message, fix=fix), *others)
     return results
 
 
