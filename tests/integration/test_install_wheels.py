@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from support import installing, servers
-from support.extensions import FROM_2_3_TO_2_7, FROM_2_8, LOADS_ITS_LIBRARY, TAG
+from support.extensions import FROM_2_3_TO_2_7, FROM_2_8, LOADS_ITS_LIBRARY, TAG, write_files
 from support.installing import contents, sdist, versions
 from support.project import knowngood
 
@@ -139,3 +139,11 @@ def test_the_command_that_explain_gives_mends_the_environment(venv, extensions, 
     command = next(line for line in said.splitlines() if "knowngood install" in line)
     knowngood(*shlex.split(command)[1:], "--engine", "host", env=own_index)
     assert venv.imports("fast")
+
+
+def test_explain_sees_that_a_checkout_hides_the_installed_package(venv, extensions, tmp_path):
+    venv.add(extensions.wheel("fast", "1", FITS))
+    checkout = write_files(tmp_path / "checkout", {"setup.py": "", "fast/__init__.py": "from . import _C"})
+    error = subprocess.run([venv.python, "-Bc", "import fast"], cwd=checkout, capture_output=True, text=True).stderr
+    said = " ".join(knowngood("explain", "--env", venv.folder, stdin=error, cwd=checkout).stdout.split())
+    assert "hides the installed fast" in said and f"-e {checkout}" in said

@@ -99,3 +99,10 @@ def test_pips_proxy_is_used(fresh, server):
     env = {"PIP_PROXY": server.url, "PIP_INDEX_URL": "http://index.invalid/simple"}
     fresh.configure(matrix={"cuda": "12.6", "torch": "latest"}).command("plan", env=env, status=3)
     assert [path for path, _ in server.requests] == ["http://index.invalid/simple/torch/"]
+
+
+def test_a_requirement_of_the_tests_blocks_no_build_where_no_test_runs(project):
+    project.one_kernel(test={"pytest": "tests", "requires": ["pytest<1", "pytest>8"]}).write({"tests/test_k.py": ""})
+    done = project.command("plan", "--json", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert [cell["verdict"] for cell in json.loads(done.stdout)["cells"]] == [None]
+    assert "`test.requires` is left out" in done.stderr

@@ -205,3 +205,33 @@ def test_work_moves_from_the_default_stream_to_torchs(propose, before, after):
     ported = f"#include <c10/cuda/CUDAStream.h>\n{nested}void f() {{ {after}\n}}\n"
     assert (source.text("k.cu"), source.text("bench.cu")) == (ported if after else files["k.cu"], files["bench.cu"])
     assert [step.may_change_results for step in steps] == [True] * bool(after)
+
+
+def without_name(propose, name, script):
+    source, _ = propose({"setup.py": script}, finding=Finding.of(Cause.REMOVED_API, "gone").but(name=name))
+    return source.text("setup.py")
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        ("importlib.find_loader", "import importlib\nok = importlib.find_loader('json') is not None"),
+        ("collections.Iterable", "import collections as c\nok = isinstance([], c.Iterable) and bool(c.Mapping)"),
+        ("collections.Mapping", "from collections import Mapping as M, OrderedDict\nok = isinstance(OrderedDict(), M)"),
+    ],
+)
+def test_a_name_that_python_dropped_gets_its_successor(propose, name, script):
+    ported, names = without_name(propose, name, script), {}
+    exec(ported, names)
+    assert ported != script and names["ok"]
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        ("importlib.find_loader", "import importlib\nimportlib.find_loader('json').load_module()"),
+        ("numpy.int", "import numpy as np\ndef f(int): return np.int(3)"),
+    ],
+)
+def test_a_successor_that_would_mean_something_else_is_not_used(propose, name, script):
+    assert without_name(propose, name, script) == script

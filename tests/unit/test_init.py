@@ -204,3 +204,24 @@ def test_bad_input_is_named_and_writes_nothing(init, tmp_path, capsys, arguments
     assert main(["init", str(tmp_path), *arguments]) == 2
     assert said in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_an_extension_in_a_subfolder_is_found_and_its_stray_package_need_not_import(init):
+    files = {"setup.py": f"setup(packages=find_packages(), ext_modules=[{EXTENSION}])", **KERNEL}
+    files |= {"functions/__init__.py": "import e", "layers/__init__.py": "from ..functions import e"}
+    config = init({"main.py": "", **{f"models/ops/{name}": text for name, text in files.items()}})
+    assert (config.source.subdir, config.build.imports) == ("models/ops", ["functions"])
+
+
+def test_another_packages_cutlass_adds_no_axis(init):
+    other = {"other/setup.py": f"setup(ext_modules=[{EXTENSION}])", "other/k.cu": "#include <cutlass/cutlass.h>"}
+    assert not init({**KERNEL, "setup.py": EXTENSION, **other}).matrix.cutlass
+
+
+def test_what_breaks_the_users_own_build_is_named_and_not_worked_around(init, capsys):
+    script = f'import torch\nos.environ["TORCH_CUDA_ARCH_LIST"] = "3.7"\nflags = ["-std=c++14"]\n{EXTENSION}'
+    modules = '[submodule "headers"]\npath = headers\nurl = ../headers\n'
+    assert not init({**KERNEL, "setup.py": script, ".gitmodules": modules}).build.workarounds.replace_flags
+    said = " ".join(capsys.readouterr().out.split())
+    for trap in ("-std=c++14 is hard-coded", "TORCH_CUDA_ARCH_LIST is hard-coded", "the submodule headers is empty"):
+        assert trap in said
