@@ -1,6 +1,7 @@
 """`install` with ordinary packages: the plan, the proof, and that the change is whole. The index is on loopback."""
 
 import base64
+import hashlib
 import json
 import os
 import shlex
@@ -17,6 +18,7 @@ from support.extensions import write_files
 from support.indexes import torch_wheel
 from support.installing import contents, plain_env, printed_by, sdist, versions
 from support.project import knowngood
+from support.repositories import commit
 from support.waiting import wait_until
 
 PASSWORD = "Zq7xW2pLm9Kd"
@@ -231,3 +233,53 @@ def test_an_externally_managed_python_is_refused(own_index):
         pytest.skip("this system's Python is not marked")
     answer = installing.install(managed, "lib", variables=own_index | {"PIP_BREAK_SYSTEM_PACKAGES": ""}, status=1)
     assert "externally managed" in answer["findings"][0]["message"]
+
+
+def checkout_of(git, folder, tracked, ignored):
+    arguments = "name='own', version='1', packages=find_packages(), package_data={'': ['*.bin']}"
+    setup = f"from setuptools import find_packages, setup\nsetup({arguments})"
+    commit(git, folder, {"setup.py": setup, ".gitignore": "data/\n*.bin\n*.so\n.env\n", **tracked})
+    return write_files(folder, ignored)
+
+
+def test_what_git_ignores_in_a_package_is_installed_as_under_pip(env, git, tmp_path):
+    ignored = {"own/data/__init__.py": "", "own/weights.bin": "7", "own/.env": "", "data/__init__.py": ""}
+    folder = checkout_of(git, tmp_path / "own", {"own/__init__.py": "from . import data"}, ignored)
+    installing.install(env, "--engine", "host", folder)
+    (site,) = env.glob("lib/*/site-packages")
+    assert {path.name for path in (site / "own").iterdir()} - {"__pycache__"} == {"__init__.py", "data", "weights.bin"}
+    assert not (site / "data").exists()
+
+
+def test_an_editable_install_is_proved_with_the_old_library_that_python_would_take(env, git, tmp_path):
+    tracked = {"own/__init__.py": "from . import part", "own/part.py": ""}
+    folder = checkout_of(git, tmp_path / "own", tracked, {"own/part.abi3.so": "cut short"})
+    before = contents(env), contents(folder)
+    assert "would not import" in installing.install(env, "--engine", "host", "-e", folder, status=1)["said"]
+    assert (contents(env), contents(folder)) == before
+
+
+def test_what_is_installed_is_replaced_only_if_it_lost_a_part_or_an_upgrade_is_asked_for(env, publish, install):
+    publish("tool", package("tool", "1"), package("tool", "2"))
+    install("tool==1")
+    assert not install("tool", "--no-build-isolation")["changed"]
+    assert versions(install("-U", "tool")) == {"tool": "2"}
+    assert not install("-U", "tool")["changed"]
+    next(env.glob("lib/*/site-packages/tool/__init__.py")).unlink()
+    assert install("tool")["changed"]
+    assert printed_by(env, "import tool; print(tool.version)") == "2"
+
+
+@pytest.mark.parametrize("line", ["./{file} ; python_version > '3'", "tool @ file://{folder}/{file}", "-f .\ntool==1"])
+@pytest.mark.parametrize("is_a_wheel", [True, False])
+def test_a_file_is_held_to_its_hash_however_it_is_named(env, install, tmp_path, line, is_a_wheel):
+    pyproject = "[build-system]\nrequires = []\nbuild-backend = 'none'"
+    name, content = package("tool", "1") if is_a_wheel else sdist("tool", "1", {"pyproject.toml": pyproject})
+    (tmp_path / name).write_bytes(content)
+    line, before = line.format(file=name, folder=tmp_path), contents(env)
+    write_files(tmp_path, {"right.txt": f"{line} --hash=sha256:{hashlib.sha256(content).hexdigest()}"})
+    write_files(tmp_path, {"wrong.txt": f"{line} --hash=sha256:{'0' * 64}"})
+    assert "does not have the hash" in install("--no-index", "-r", "wrong.txt", cwd=tmp_path, status=1)["said"]
+    assert contents(env) == before
+    only_plans = [] if is_a_wheel else ["--dry-run"]
+    assert versions(install("--no-index", "-r", "right.txt", *only_plans, cwd=tmp_path)) == {"tool": "1"}

@@ -107,6 +107,10 @@ def test_an_sdist_without_its_kernels_is_built_from_its_tag(venv, server, git, t
     variables |= {"GIT_CONFIG_KEY_0": f"url.{tmp_path}/repository.insteadOf", "GIT_CONFIG_VALUE_0": home.split()[1]}
     answer = installing.install(venv.folder, "hadamard", "--engine", "host", variables=variables)
     assert answer["packages"]["hadamard"]["origin"] == "built" and venv.importable("hadamard")
+    assert "import torch before it" in answer["said"]
+    for gpu, is_rebuilt in (("H100", False), ("T4", True)):  # it has PTX for 8.0
+        again = installing.install(venv.folder, "hadamard", "--gpu", gpu, "--dry-run", variables=variables)
+        assert again["packages"]["hadamard"]["is_changed"] is is_rebuilt
 
 
 def test_a_build_sees_neither_the_users_files_nor_their_secrets(venv, install, tmp_path):

@@ -69,6 +69,9 @@ def _explain_in_environment(lines: list[str], torch: TorchVersion | None, name: 
     from knowngood.fetch.places import Places
 
     environment = Environment.of(find_interpreter(name), Places())
+    if not name and Path(".venv/pyvenv.cfg").is_file() and not Path(".venv").samefile(environment.imports.prefix):
+        message = f"this is about {environment.python.executable}; if .venv gave the error, pass --env .venv"
+        console.PlainProgress().note(message)
     error = explain_text(lines, torch or environment.host.torch)
     findings = advise_on_error(error, Atlas(), environment.target)
     checkup = check_environment(environment, Atlas(), console.PlainProgress())

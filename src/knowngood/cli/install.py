@@ -36,14 +36,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "a folder whose Python files you go on editing"
     parser.add_argument("-e", "--editable", action="append", default=[], metavar="FOLDER", help=text)
     parser.add_argument("--mend", action="store_true", help="carry out what `check --env` plans")
+    text = "take the newest releases that fit, also of what is installed; torch stays"
+    parser.add_argument("-U", "--upgrade", action="store_true", help=text)
     shared.add_destination(parser)
     parser.add_argument("--dry-run", action="store_true", help="only show the plan")
     text = "also take this third party's builds; repeat it for more"
     parser.add_argument("--trust", action="append", default=[], metavar="SOURCE", help=text)
+    parser.add_argument("-i", "--index-url", metavar="URL", help="the index to use in place of the default one")
     shared.add_places(parser)
     parser.add_argument("--no-index", action="store_true", help="take packages only from --find-links")
     text = "change a Python that the system manages"
     parser.add_argument("--break-system-packages", action="store_true", help=text)
+    text = "changes nothing, since a build always sees your torch; many a README has it"
+    parser.add_argument("--no-build-isolation", action="store_true", help=text)
     shared.add_engine(parser)
     shared.add_json(parser)
 
@@ -52,6 +57,7 @@ def execute(options: argparse.Namespace) -> int:
     require_supported_platform()
     _check_options(options)
     wishes = Wishes(extra_indexes=options.extra_index_url, find_links=options.find_links, no_index=options.no_index)
+    wishes.index, wishes.upgrades = options.index_url, options.upgrade
     for text in options.what:
         wishes.add(text)
     names_torch = any(name_of(requirement) == "torch" for requirement in wishes.requirements)

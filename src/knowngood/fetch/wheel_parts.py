@@ -241,7 +241,7 @@ def _open(file: IndexFile, key: str | None, stack: contextlib.ExitStack) -> zipf
     path = local_path(file.url)
     if path:
         if file.sha256 and file_sha256(path) != file.sha256:
-            raise BinaryError(f"{file.filename} does not have the sha256 that its page lists")
+            raise BinaryError(f"{file.filename} does not have the sha256 that is listed for it")
         return zipfile.ZipFile(path)
     if key and _cached(key, "whl").is_file():
         return zipfile.ZipFile(_cached(key, "whl"))

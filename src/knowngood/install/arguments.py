@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import parse_qs
@@ -33,6 +33,7 @@ class Location:
     is_editable: bool = False
     name: str | None = None  # where the user wrote NAME @ ADDRESS
     marker: str = ""
+    hashes: tuple[str, ...] = ()
 
     @property
     def fragment(self) -> dict[str, str]:
@@ -49,12 +50,13 @@ class Wishes:
     extra_indexes: list[str] = field(default_factory=list)
     find_links: list[str] = field(default_factory=list)
     no_index: bool = False
+    upgrades: bool = False
     ignored_options: list[str] = field(default_factory=list)
 
     def add(self, text: str, is_editable: bool = False) -> None:
         """One requirement, path or address."""
         text = text.strip()
-        place, _, marker = text.partition("; ")
+        place, _, marker = re.sub(r"\s*;\s+|\s+;", "; ", text, count=1).partition("; ")
         extras: frozenset[str] = frozenset()
         if (with_extras := _EXTRAS.fullmatch(place)) and not os.path.exists(place):
             place, extras = with_extras[1], frozenset(re.findall(r"[\w.-]+", with_extras[2]))
@@ -98,13 +100,16 @@ class Wishes:
         wanted, *rest = re.split(r"(?:^|\s)(?=--?[a-zA-Z])", line, maxsplit=1)
         options, unknown = _parse_options(rest[0] if rest else "")
         self.ignored_options += [word.partition("=")[0] for word in unknown if word.startswith("-")]
+        locations_before = len(self.locations)
         if wanted and as_constraints:
             self.constraints.append(_requirement(wanted))
         elif wanted:
             self.add(wanted)
-        if options.hash and wanted:
-            name = name_of(_requirement(wanted))
-            self.hashes.setdefault(name, []).extend(digest.removeprefix("sha256:") for digest in options.hash)
+        digests = tuple(digest.removeprefix("sha256:") for digest in options.hash)
+        if len(self.locations) > locations_before:  # its name is not known yet
+            self.locations[-1] = replace(self.locations[-1], hashes=digests)
+        elif digests and wanted:
+            self.hashes.setdefault(name_of(_requirement(wanted)), []).extend(digests)
         if options.editable:
             self.add(options.editable, is_editable=True)
         for nested in options.requirement:

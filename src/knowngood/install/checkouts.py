@@ -1,32 +1,20 @@
 """A private copy of the user's folder. Builds read only this, so they never change the folder or see it change."""
 
 import contextlib
-import os
 import re
-from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import git
-from knowngood.files import cache_root
+from knowngood.install.build_inputs import build_inputs
 from knowngood.model import Source
 from knowngood.progress import Progress
 from knowngood.scaffold.layout import empty_submodules
-from knowngood.sources.authorship import sort_by_author
 from knowngood.sources.checkout import checkout_of
-from knowngood.sources.folder import list_source
 from knowngood.sources.published import snapshot_of_tree
-from knowngood.sources.snapshot import NATIVE_SOURCE, Snapshot
+from knowngood.sources.snapshot import Snapshot
 
-_LEFT_BY_A_BUILD = re.compile(
-    r"(^|/)(build/(lib|temp|bdist)\.[^/]+/|[^/]+\.egg-info/|dist/[^/]+\.(whl|egg)$)"
-    r"|\.(cpython-[^/]+|abi3)\.so(\.[^/]+)?$|\.log$|(^|/)nohup\.out$"
-)
-_CODE = re.compile(rf"\.(py|pyx|pyi|cmake|toml|cfg|in)$|CMakeLists\.txt$|{NATIVE_SOURCE.pattern}")
-_BUILD_FILES = ("setup.py", "pyproject.toml", "setup.cfg", "MANIFEST.in", "CMakeLists.txt")
 _REACHES_UP = re.compile(r"""["'/]\.\.["'/]|parent\.parent|parents\[|dirname\([^\n]*dirname\(|pardir""")
-_LARGEST_UNNEEDED = 20 << 20
 
 
 def root_for(folder: Path) -> Path:
@@ -40,32 +28,13 @@ def root_for(folder: Path) -> Path:
 
 def copy_checkout(root: Path, target: Path, progress: Progress) -> Snapshot:
     try:
-        names, outside = list_source(root, [cache_root()])
-        names = [name for name in sort_by_author(root, names, []).files if not _LEFT_BY_A_BUILD.search(name)]
-        Snapshot(root, tuple(_without_data(root, names)), ".", Source()).copy_to(target)
+        Snapshot(root, tuple(build_inputs(root, progress)), ".", Source()).copy_to(target)
     except PermissionError as error:
-        fix = "make it readable, or have git ignore it"
+        fix = "make it readable, or move it away"
         raise UsageError(f"{error.filename} is part of the source, and can't be read", fix) from None
-    if outside:
-        progress.note(f"left out {len(outside)} link(s) that lead outside the source, such as {outside[0]}")
     for path, url in empty_submodules(snapshot_of_tree(target, Source())).items():
         _fetch_submodule(root, path, url, target, progress)
     return snapshot_of_tree(target, Source(name=root.name))
-
-
-def _without_data(root: Path, names: Sequence[str]) -> list[str]:
-    """People keep datasets and weights in a checkout. A large entry with no code goes, unless the build names it."""
-    by_entry = defaultdict(list)
-    for name in names:
-        by_entry[name.partition("/")[0]].append(name)
-    scripts = [name for name in names if os.path.basename(name) in _BUILD_FILES]
-    build_text = "".join((root / name).read_text(errors="replace") for name in scripts if (root / name).is_file())
-    kept = []
-    for entry, files in by_entry.items():
-        may_be_needed = entry in build_text or any(map(_CODE.search, files))
-        if may_be_needed or sum((root / name).lstat().st_size for name in files) <= _LARGEST_UNNEEDED:
-            kept += files
-    return kept
 
 
 def _fetch_submodule(root: Path, path: str, url: str, target: Path, progress: Progress) -> None:

@@ -40,6 +40,7 @@ def make_editable(wheel: Path, source: SourcePackage, folder: Path) -> tuple[Pat
     in_checkout: dict[str, Path] = {}
     search_path: dict[Path, None] = {}
     pointers = []
+    older: list[Path] = []
     for entry in sorted(unpacked.iterdir()):
         files = list(walk_files(entry)) if entry.is_dir() else [entry]
         place = _place_in(snapshot, entry)
@@ -51,15 +52,17 @@ def make_editable(wheel: Path, source: SourcePackage, folder: Path) -> tuple[Pat
         else:
             pointers.append(f"{entry.name}.py")
             members[pointers[-1]] = _REDIRECT.format(path=str(checkout / place / "__init__.py")).encode()
+        older += [*(checkout / place).parent.glob("*.so"), *(checkout / place).rglob("*.so")]
         for file in files:
             name = os.path.normpath(os.path.join(place, file.relative_to(entry)))
-            if not snapshot.content(name):
+            if not snapshot.content(name) or (file.suffix == ".so" and snapshot.data(name) != file.read_bytes()):
                 in_checkout[name] = file
     if search_path:
         pointers.append(f"__editable__.{info.stem}.pth")
         members[pointers[-1]] = b"".join(os.fsencode(f"{path}\n") for path in search_path)
     thin = write_wheel(members, info.name, folder / wheel.name, fast=True)
-    return thin, Editable(checkout, snapshot.root, in_checkout, pointers)
+    libraries = {os.path.relpath(path, checkout): path for path in older if path.is_relative_to(checkout)}
+    return thin, Editable(checkout, snapshot.root, in_checkout, pointers, libraries)
 
 
 def _place_in(snapshot: Snapshot, entry: Path) -> str | None:

@@ -180,7 +180,7 @@ class _Installation:
         checked = check_on_the_gpu(plan, delivery.staged, after.python, workshop, self._atlas)
         refuse_unverified_edits(plan, delivery.built, checked)
 
-        outcome = summary.of_installation(plan, asked, delivery.built, proof.imports, checked, environment, self._atlas)
+        outcome = summary.of_installation(plan, asked, delivery.built, proof, checked, environment, self._atlas)
         notes += summary.notes_on(changes)
         notes += summary.notes_on_uv_project(plan, asked, delivery.built, environment)
         if plan:

@@ -42,3 +42,8 @@ class CannotInstallError(Exception):
     @classmethod
     def of(cls, cause: Cause, message: str, fix: str, evidence: str = "") -> "CannotInstallError":
         return cls(Finding.of(cause, message, evidence, fix))
+
+
+def wrong_hash(name: str) -> CannotInstallError:
+    message = f"the file of {name} does not have the hash that is listed for it"
+    return CannotInstallError.of(Cause.NO_MATCHING_WHEEL, message, "find out who changed the file or the hash")

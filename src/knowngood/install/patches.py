@@ -1,6 +1,7 @@
 """A port is left for the user, and one that may change results goes in only once a GPU has verified it."""
 
 import contextlib
+import shlex
 from collections.abc import Mapping
 
 from knowngood.causes import Cause
@@ -28,7 +29,8 @@ def leave_patch(package: PlannedPackage, built: BuiltWheel) -> str | None:
     with contextlib.suppress(OSError):  # the wheel has the patch too
         path = free_name(folder / PATCH, data)
         write_own(path, data)
-        return f"none of your sources was changed. The edits are in {path}. To make them, run there:\n  {APPLY}"
+        command = f"cd {shlex.quote(str(folder))} && {APPLY}"
+        return f"none of your sources was changed. To make the edits, which are in {path.name}, run:\n  {command}"
     return None
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from email.parser import HeaderParser
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -12,15 +13,16 @@ from knowngood.environment.checkup import Checkup
 from knowngood.environment.environment import Environment
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch.logins import hide_logins
+from knowngood.fetch.wheel_parts import metadata_of
 from knowngood.finding import Finding
 from knowngood.install.arguments import Wishes
 from knowngood.install.destination import Gpus
-from knowngood.install.outcome import CannotInstallError
+from knowngood.install.outcome import CannotInstallError, wrong_hash
 from knowngood.install.projects import Projects
-from knowngood.install.proving import InstallProof
+from knowngood.install.proving import InstallProof, gpus_without_code
 from knowngood.messages import Interpreter
 from knowngood.progress import Progress
-from knowngood.requirements import applicable, name_of
+from knowngood.requirements import allows_python, applicable, name_of
 from knowngood.resolve.additions import requirements_of
 from knowngood.resolve.commands import set_search_path
 from knowngood.resolve.conflicts import Conflict
@@ -56,6 +58,7 @@ class InstallPlanner:
         self._locations = [each for each in wishes.locations if self._applies(each.marker)]
         self._by_name = self._without_markers(wishes.requirements)
         self._request = InstallRequest(self._by_name, (), self._without_markers(wishes.constraints), wishes.hashes)
+        self._request = replace(self._request, upgrades=wishes.upgrades)
         self._resolver: InstallResolver | None = None
         self._mended: list[str] = []
         self.hashes = wishes.hashes
@@ -93,7 +96,7 @@ class InstallPlanner:
 
     def plan(self) -> InstallPlan:
         given = self._given_packages()
-        request = replace(self._request, given=given)
+        request = replace(self._request, given=given, unfit=frozenset(filter(self._is_unfit, self._request.names)))
         self.given = [each.package.name for each in given]
         self.asked = list(dict.fromkeys([*map(name_of, self._by_name), *self.given, *self._mended]))
         if request.mending is not None and not request.mending:
@@ -103,7 +106,20 @@ class InstallPlanner:
         self._progress.finish("the plan", "not found" if resolved.conflicts else "found")
         if resolved.conflicts:
             raise CannotInstallError(*map(_finding_of, resolved.conflicts))
+        for package in resolved.plan.builds:  # uv holds the wheels to theirs
+            hashes = self.hashes.get(package.name)
+            if hashes and package.source and package.source.sha256 not in hashes:
+                raise wrong_hash(package.name)
         return resolved.plan
+
+    def _is_unfit(self, name: str) -> bool:
+        """Whether what is installed has lost a part, or has no code for a GPU that was named."""
+        distribution = self._environment.distributions.get(name)
+        if not distribution or name == "torch":
+            return False
+        status = next((status for status in self._environment.packages if status.name == name), None)
+        lacks_a_gpu = status and self._gpus.are_named and gpus_without_code(status, self._gpus.capabilities)
+        return bool(lacks_a_gpu or distribution.lost_init_files)
 
     def _the_resolver(self) -> InstallResolver:
         if not self._resolver:
@@ -127,6 +143,8 @@ class InstallPlanner:
                     self._require_one_origin(given[package.name].package, package, number < len(self._locations))
                     continue
                 self._require_its_python(package)
+                if location.hashes:
+                    self.hashes[package.name] = list(location.hashes)
                 given[package.name] = GivenPackage(package, location.extras)
                 more = Wishes()
                 for extra in ["", *location.extras]:
@@ -145,6 +163,10 @@ class InstallPlanner:
         if package.wheel and not package.wheel.suits(python):
             message = f"{package.wheel.filename} is no wheel for Python {python} on this platform"
             raise CannotInstallError.of(Cause.PYTHON_ABI, message, "take the wheel for your Python, or its source")
+        allowed = HeaderParser().parsestr(metadata_of(package.wheel))["Requires-Python"] if package.wheel else None
+        if allowed and not allows_python(allowed, self._python):
+            message = f"{package.name} {package.version} requires Python {allowed}, not {self._python}"
+            raise CannotInstallError.of(Cause.NO_MATCHING_WHEEL, message, "take a release for your Python")
 
     def learn_from(self, proof: InstallProof, plan: InstallPlan, trial: Environment) -> bool:
         """Whether another plan may pass where this one failed."""

@@ -86,7 +86,7 @@ class Projects:
             root, digest = published.fetch_sdist(file.url, file.filename, file.sha256)
             snapshot = published.snapshot_of_tree(root, Source(name=f"{name} {file.version}", fingerprint=digest[:32]))
             source = _described(snapshot, Origin(), digest)
-            self._read[file] = [replace(source, name=name, version=str(file.version))]
+            self._read[file] = [replace(source, name=name, version=str(file.version), sha256=digest)]
         return self._as_learned(self._read[file][0])
 
     def read_installed(self, name: str, origin: Origin) -> SourcePackage:
@@ -123,7 +123,7 @@ class Projects:
         root, digest = published.fetch_sdist(address, filename, location.fragment.get("sha256"))
         snapshot = _in_subfolder(published.snapshot_of_tree(root, Source(name=filename)), subdirectory)
         origin = Origin(OriginKind.FILE, without_login(address))
-        return [_described(snapshot, origin, digest_of(digest, snapshot.subdir))]
+        return [replace(_described(snapshot, origin, digest_of(digest, snapshot.subdir)), sha256=digest)]
 
     def _read_repository(self, address: str, subdirectory: str) -> list[SourcePackage]:
         parts = urlsplit(address)

@@ -17,6 +17,7 @@ from knowngood.errors import UnavailableError
 from knowngood.finding import Finding
 from knowngood.install.workshop import Workshop
 from knowngood.requirements import name_of
+from knowngood.resolve.target import PackageStatus
 
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 
@@ -26,6 +27,7 @@ class InstallProof:
     imports: Proof
     failures: dict[str, list[Finding]] = field(default_factory=dict)  # by package: why the change can't be made
     missing_modules: dict[str, str] = field(default_factory=dict)  # by package
+    need_torch_first: Sequence[str] = ()
 
 
 def prove(
@@ -46,7 +48,8 @@ def prove(
     extensions = {status.name for status in trial.packages}
     unasked = [name for name in imports.failed if name not in asked and name in original.distributions]
     broken_before = _import(original, unasked, workshop, "original").failed if unasked else {}
-    proof = InstallProof(imports)
+    after_torch = [status.name for status in trial.packages if status.name in new and _needs_torch_first(status, trial)]
+    proof = InstallProof(imports, need_torch_first=after_torch)
     for name, error in imports.failed.items():
         is_needed = name in asked or (name in extensions and name in changed)
         if is_needed or (name in unasked and name not in broken_before):
@@ -121,11 +124,24 @@ def _lacking_gpu_code(
     trial: Environment, changed: Collection[str], capabilities: Sequence[str]
 ) -> Iterator[tuple[str, Finding]]:
     for status in trial.packages:
-        if status.name not in changed or not status.checked:
-            continue
-        archs = hardware.archs_of(status.checked.examined.package.binaries)
-        for capability in capabilities:
-            if archs and not how_it_runs(archs, capability):
-                message = f"{status.name} {status.version} holds no code for compute capability {capability}"
-                fix = "take a build of it for that GPU, or name your GPU with --gpu"
-                yield status.name, Finding.of(Cause.NO_KERNEL_IMAGE, message, f"it has {', '.join(archs)}", fix)
+        for capability in gpus_without_code(status, capabilities) if status.name in changed else []:
+            message = f"{status.name} {status.version} holds no code for compute capability {capability}"
+            fix = "take a build of it for that GPU, or name your GPU with --gpu"
+            yield status.name, Finding.of(Cause.NO_KERNEL_IMAGE, message, f"it has {', '.join(_archs_of(status))}", fix)
+
+
+def gpus_without_code(status: PackageStatus, capabilities: Sequence[str]) -> list[str]:
+    archs = _archs_of(status)
+    return [capability for capability in capabilities if archs and not how_it_runs(archs, capability)]
+
+
+def _archs_of(status: PackageStatus) -> list[str]:
+    return hardware.archs_of(status.checked.examined.package.binaries) if status.checked else []
+
+
+def _needs_torch_first(status: PackageStatus, trial: Environment) -> bool:
+    """The proof imports torch first, as most programs do. Without that, the loader does not find torch's libraries."""
+    if status.name == "torch" or not status.checked or trial.copies[status.name].code.mentions("torch"):
+        return False
+    binaries = status.checked.examined.package.binaries
+    return any(name.startswith(("libc10", "libtorch")) for binary in binaries for name in binary.needed)

@@ -2,17 +2,21 @@
 
 import base64
 import csv
+import functools
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from knowngood.errors import UnavailableError
 from knowngood.fetch import http
 from knowngood.fetch.uv import Uv
+from knowngood.install.outcome import wrong_hash
 from knowngood.messages import Interpreter
 from knowngood.progress import Progress
 from knowngood.redaction import shows_a_secret
@@ -29,6 +33,7 @@ class Editable:
     copy: Path  # ours, which stands in for the checkout during the proof
     files: Mapping[str, Path]  # built files, by their paths from either of those
     pointers: Sequence[str]  # the staged files that name the checkout
+    older: Mapping[str, Path]  # the libraries that lie there already, and that Python may take
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +116,12 @@ class Staging:
         self._batches += 1
         prefix = self._folder / str(self._batches)
         python = self._python.executable
-        self._uv.unpack(requirements, prefix, python, lambda status: self._progress.advance(task, status), is_cached)
+        try:
+            self._uv.unpack(requirements, prefix, python, functools.partial(self._progress.advance, task), is_cached)
+        except UnavailableError as error:
+            if mismatch := re.search(r"Hash mismatch for `([\w.-]+)", error.message):
+                raise wrong_hash(mismatch[1]) from None
+            raise
         staged = {}
         for info in prefix.glob("lib/*/*-packages/*.dist-info"):
             name = canonicalize_name(info.stem.partition("-")[0])

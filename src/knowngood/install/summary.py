@@ -11,6 +11,7 @@ from knowngood.environment.environment import Environment
 from knowngood.environment.proof import NEEDS_A_GPU
 from knowngood.install.changes import FileChanges
 from knowngood.install.outcome import InstallOutcome, PackageOutcome
+from knowngood.install.proving import InstallProof
 from knowngood.install.stored_builds import BuiltWheel
 from knowngood.install.verdicts import known_defects
 from knowngood.model import CellResult
@@ -63,7 +64,7 @@ def of_installation(
     plan: InstallPlan,
     asked: Collection[str],
     built: Mapping[str, BuiltWheel],
-    imports: Proof,
+    proof: InstallProof,
     checked: Mapping[str, CellResult],
     environment: Environment,
     atlas: Atlas,
@@ -71,7 +72,9 @@ def of_installation(
     faulty = {package.name for package in plan.packages if known_defects(package, atlas)[0]}
     outcomes = []
     for outcome in of_plan(plan, asked, environment, atlas).packages:
-        outcome = _with_its_import(outcome, imports)
+        outcome = _with_its_import(outcome, proof.imports)
+        if outcome.name in proof.need_torch_first:
+            outcome = outcome.but(notes=[*outcome.notes, "import torch before it, since it does not do that itself"])
         if wheel := built.get(outcome.name):
             notes = [*outcome.notes, *wheel.record.notes]
             outcome = outcome.but(

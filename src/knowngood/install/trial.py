@@ -70,8 +70,9 @@ class TrialEnvironment:
         editable = package.editable
         if not editable:
             return
-        for name, file in editable.files.items():
-            _put(file, editable.copy / name)
+        for name, file in {**editable.older, **editable.files}.items():
+            if file.exists():  # no broken link
+                _put(file.resolve(), editable.copy / name)
         checkout, copy = editable.checkout, editable.copy
         for name in editable.pointers:
             write_atomically(site / name, (site / name).read_bytes().replace(bytes(checkout), bytes(copy)))

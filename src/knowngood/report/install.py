@@ -1,6 +1,7 @@
 """What `install` prints."""
 
 from knowngood.install.outcome import InstallOutcome, PackageOutcome
+from knowngood.install.projects import UNKNOWN_VERSION
 from knowngood.report.findings import render_findings, render_fix, wrapped
 from knowngood.report.text import paragraphs, printable
 
@@ -26,7 +27,8 @@ def render_install(outcome: InstallOutcome, is_dry_run: bool) -> str:
 
 
 def _release_of(package: PackageOutcome) -> str:
-    return printable(f"{package.name} {package.version}")
+    is_unknown = package.version == UNKNOWN_VERSION and package.origin == "built" and not package.proof
+    return printable(package.name if is_unknown else f"{package.name} {package.version}")
 
 
 def _story_of(package: PackageOutcome, is_dry_run: bool) -> str:

@@ -103,6 +103,7 @@ class Additions:
 
     def _misfits(self) -> Iterator[str]:
         """The extensions that must change: broken ones that are asked for, and those that a new torch would break."""
+        yield from sorted(self._request.unfit)
         statuses = {status.name: status for status in self._environment.extensions}
         for name in map(name_of, self._request.requirements):
             if name in self._installed and self._host.cuda and self._chooser.must_hold_gpu_code(name):
@@ -131,6 +132,11 @@ class Additions:
 
     @property
     def _changing(self) -> list[str]:
+        upgraded = [name for name in self._request.names if self._request.upgrades and name != "torch"]
+        return list(dict.fromkeys([*self._lacking, *upgraded]))
+
+    @property
+    def _lacking(self) -> list[str]:
         """What is asked for and is not there as it should be."""
         names = [*self._given, *self._to_refit, *self._base.remove]
         names += [name for name, package in self._decided.items() if package.version or package.reinstalls]
@@ -247,6 +253,10 @@ class Additions:
             else:
                 package = self._chosen.get((name, Version(version))) or PlannedPackage(name, version)
             installed = self._installed.get(name)
+            was_only_upgraded = name in self._changing and name not in self._lacking
+            if was_only_upgraded and installed and installed.version:
+                if installed.version.public == Version(version).public:
+                    continue
             if installed and not installed.is_replaceable:
                 reason = f"{name} is imported from a folder that comes before the environment's own"
                 raise UnsatisfiableError(Conflict((name, "PYTHONPATH"), reason, "take that folder off the path"))

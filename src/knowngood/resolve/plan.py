@@ -57,6 +57,7 @@ class SourcePackage:
     origin: Origin
     snapshot: Snapshot
     identity: str  # a digest of all that its build can read
+    sha256: str | None = None  # of its archive
 
 
 @dataclass(frozen=True)

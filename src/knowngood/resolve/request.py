@@ -29,6 +29,8 @@ class InstallRequest:
     typed: Sequence[str] = ()  # the command's arguments, for a request that would work
     may_move_torch: bool = False  # only a torch that is named on the command line replaces the user's
     trusted: Sequence[str] = ()  # third parties
+    upgrades: bool = False  # what is asked for by name is to be the newest that fits
+    unfit: frozenset[str] = frozenset()  # what is asked for and installed, and must be replaced all the same
     mending: InstallPlan | None = None  # what `check --env` plans
     # What an earlier try taught.
     extensions: frozenset[str] = frozenset()  # packages that link against torch, and do not say so
