@@ -255,7 +255,7 @@ def test_an_editable_install_is_proved_with_the_old_library_that_python_would_ta
     tracked = {"own/__init__.py": "from . import part", "own/part.py": ""}
     folder = checkout_of(git, tmp_path / "own", tracked, {"own/part.abi3.so": "cut short"})
     before = contents(env), contents(folder)
-    assert "would not import" in installing.install(env, "--engine", "host", "-e", folder, status=1)["said"]
+    assert f"{folder}/own/part.abi3.so" in installing.install(env, "--engine", "host", "-e", folder, status=1)["said"]
     assert (contents(env), contents(folder)) == before
 
 

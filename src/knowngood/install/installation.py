@@ -19,6 +19,7 @@ from knowngood.environment.import_path import import_path_of
 from knowngood.fetch import settings
 from knowngood.fetch.places import Places
 from knowngood.fetch.uv import Uv
+from knowngood.finding import Finding
 from knowngood.install import proving, stored_builds, summary
 from knowngood.install.arguments import Wishes
 from knowngood.install.building import Builder
@@ -30,7 +31,7 @@ from knowngood.install.patches import leave_patch, refuse_unverified_edits
 from knowngood.install.planning import InstallPlanner, require_changeable
 from knowngood.install.projects import Projects
 from knowngood.install.proving import InstallProof
-from knowngood.install.staging import StagedPackage, Staging
+from knowngood.install.staging import Editable, StagedPackage, Staging
 from knowngood.install.stored_builds import BuiltWheel, StoredBuilds
 from knowngood.install.trial import TrialEnvironment
 from knowngood.install.verdicts import check_on_the_gpu
@@ -198,8 +199,15 @@ class _Installation:
                 fix = "an editable install runs your own Python files, and they need knowngood.patch. Apply it in that "
                 fix += "folder, and install again:\n  knowngood fix --apply"
                 its_findings = [its_findings[0].but(fix=fix), *its_findings[1:]]
+            if staged and staged.editable:
+                its_findings = [_in_the_checkout(finding, staged.editable) for finding in its_findings]
             findings += its_findings
         raise CannotInstallError(*findings)
+
+
+def _in_the_checkout(finding: Finding, editable: Editable) -> Finding:
+    """The proof ran in our copy, and the user must look at their own file."""
+    return finding.but(evidence=finding.evidence.replace(str(editable.copy), str(editable.checkout)))
 
 
 def _in_build_order(builds: Sequence[PlannedPackage], python: Interpreter) -> list[PlannedPackage]:
