@@ -69,9 +69,10 @@ def test_a_papers_checkout_goes_in_unedited_and_a_second_environment_gets_the_wh
 
 
 def test_an_editable_install_runs_the_checkouts_python_and_keeps_an_older_build(venv, install, tmp_path):
-    library = "src/toy/_C.cpython-312-x86_64-linux-gnu.so"
+    library = "src/toy/_C.cpython-312-x86_64-linux-gnu.so"  # Python would take it before the new _C.so
     arguments = 'packages=["toy"], package_dir={"": "src"}'
-    files = {"setup.py": setup_py("toy", "toy._C", arguments=arguments), "k.cu": module("_C"), library: "mine"}
+    plain_name = "BuildExtension = BuildExtension.with_options(no_python_abi_suffix=True)"
+    files = {"setup.py": setup_py("toy", "toy._C", plain_name, arguments), "k.cu": module("_C"), library: "mine"}
     files |= {"src/toy/__init__.py": "import torch\nfrom . import _C, left_out", "src/toy/left_out/__init__.py": ""}
     checkout = write_files(tmp_path / "toy", files)
     assert install("-e", checkout)["packages"]["toy"]["verdict"] == "loads"

@@ -8,6 +8,7 @@ import os
 import re
 from pathlib import Path
 
+from knowngood.environment.library_files import stem_of
 from knowngood.fetch import archives
 from knowngood.files import walk_files
 from knowngood.install.staging import Editable
@@ -61,8 +62,14 @@ def make_editable(wheel: Path, source: SourcePackage, folder: Path) -> tuple[Pat
         pointers.append(f"__editable__.{info.stem}.pth")
         members[pointers[-1]] = b"".join(os.fsencode(f"{path}\n") for path in search_path)
     thin = write_wheel(members, info.name, folder / wheel.name, fast=True)
-    libraries = {os.path.relpath(path, checkout): path for path in older if path.is_relative_to(checkout)}
+    replaced = {_module_of(checkout / name) for name in in_checkout if name.endswith(".so")}
+    staying = [path for path in older if path.is_relative_to(checkout) and _module_of(path) not in replaced]
+    libraries = {os.path.relpath(path, checkout): path for path in staying}
     return thin, Editable(checkout, snapshot.root, in_checkout, pointers, libraries)
+
+
+def _module_of(library: Path) -> Path:
+    return library.with_name(stem_of(library))
 
 
 def _place_in(snapshot: Snapshot, entry: Path) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 from knowngood.environment.checkup import Checkup, Proof
 from knowngood.report.findings import render_fix, wrapped
 from knowngood.report.text import paragraphs, plural, printable, titled
+from knowngood.resolve.advice_install import our_command
 from knowngood.resolve.conflicts import Conflict
 from knowngood.resolve.plan import InstallPlan, OriginKind
 from knowngood.resolve.target import PackageStatus
@@ -96,7 +97,8 @@ def _plan(checkup: Checkup) -> list[str]:
         summary = wrapped(f"{title}: {_what_changes(plan, checkup)}")
         blocks.append(f"{summary}\n  {printable(command)}")
     if checkup.can_be_mended:
-        blocks.append("`knowngood install --mend` does this, and proves it before anything changes")
+        mend = our_command("install", checkup.environment.target, "--mend")
+        blocks.append(f"knowngood can do this, and prove it before anything changes:\n  {printable(mend)}")
     return blocks
 
 
