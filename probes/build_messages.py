@@ -57,6 +57,7 @@ class BuildJob(NamedTuple):
     shims: str  # a folder that is first on PATH
     has_torch: bool
     file_list: str  # where to write the build's `SourceFiles`, if they can be known
+    jobs: int = 1
 
 
 class BuildReport(NamedTuple):

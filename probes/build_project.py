@@ -15,6 +15,7 @@ from typing import Any, Sequence
 import keep_going
 from backend import config_settings, load_backend
 from build_messages import BuildJob, BuildReport, JitSettings, SourceFiles
+from every_core import EveryCore
 from jobs import exit_at_once, import_torch, read_job, write_message, write_report
 
 HERE = os.path.dirname(os.path.abspath(__file__))
@@ -80,7 +81,7 @@ def _build(job: BuildJob) -> None:
     if recipe.wheel:
         if recipe.wheel.backend.startswith("setuptools."):
             list_setuptools_sources(job.file_list)
-            keep_going.in_setuptools()
+            EveryCore(job.jobs).install()
         load_backend(recipe.wheel).build_wheel(job.products, config_settings(recipe.wheel))
     elif recipe.jit:
         sources: list[str] = []

@@ -134,6 +134,7 @@ def prepare_build(
         shims=workspace.work("shims"),
         has_torch="torch" in planned.layers,
         file_list=workspace.work(FILE_LIST),
+        jobs=sharing.jobs,
     )
     argv = workspace.probe("build_project.py", probe_job)
     return workspace.command(argv, variables, workspace.work("src", snapshot.subdir)), variables
