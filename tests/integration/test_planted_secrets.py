@@ -12,6 +12,7 @@ import zipfile
 
 import pytest
 from support import servers
+from support.installing import plain_env
 from support.project import KERNEL, PLAIN, Project, knowngood
 from support.repositories import commit
 
@@ -54,7 +55,7 @@ LEFT_IN_THE_PROJECT = {
     "deps/dev.txt": "--extra-index-url https://me:Planted-21@example.invalid/simple\n",
     "matrix.yaml.orig": "matrix: {cuda: 12.4}\nbuild: {env: {SEAT: Planted-22-of-last-year}}\n",
 }
-READ_NO_CONFIG = {"schema", "index"}
+READ_NO_CONFIG = {"schema", "index", "exec"}
 
 
 def source_files():
@@ -183,6 +184,10 @@ def test_no_command_shows_or_stores_a_secret(project, server, git, build_tools, 
     ):
         watched.command(tmp_path, *arguments)
     watched.command(tmp_path / "new", "init", "--pypi", "demo", status=None)
+    into = ("--env", plain_env(tmp_path / "env"))
+    assert in_both_forms("install", *into, "private")["packages"][0]["verdict"] == "loads"
+    # Its setup.py shows the config's settings, and then misses the value of an axis.
+    assert "API_KEY" in in_both_forms("install", *into, ".", status=1)["findings"][0]["evidence"]
     command("doctor", status=None)
     command("cache")
 
