@@ -1,5 +1,7 @@
 """How a package is built: what `init` would write, what the atlas knows, and what the user has set."""
 
+import copy
+import functools
 import os
 import re
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from knowngood.config.load import Project, load_project
 from knowngood.config.schema import Build
 from knowngood.install.projects import UNKNOWN_VERSION, compiles_cuda
 from knowngood.port.steps import merged
-from knowngood.redaction import is_credential
+from knowngood.redaction import Secrets, is_credential
 from knowngood.resolve.plan import OriginKind, SourcePackage
 from knowngood.results.atlas import Atlas, AtlasEntry, release_of
 from knowngood.scaffold.layout import stray_packages
@@ -37,6 +39,14 @@ class PackageSettings:
     cutlass: bool  # it needs CUTLASS, and has none
     own_config: Project | None  # the matrix.yaml in its folder
     atlas_entry: AtlasEntry | None  # where the atlas has this very release
+
+    @functools.cached_property
+    def secrets(self) -> Secrets:
+        """Those of its own config, and of the variables that the user has set."""
+        secrets = copy.deepcopy(self.own_config.secrets) if self.own_config else Secrets()
+        for name, value in self.build.env.items():
+            secrets.add_variable(name, value)
+        return secrets
 
     @property
     def patches(self) -> list[dict[str, Any]]:

@@ -37,7 +37,7 @@ class Builder:
             if not built and settings.needs_a_toolkit:
                 built = self._build_with_cuda(source, settings, python, folder)
             elif not built:
-                built = build_plainly(source, settings.build, python, self._workshop, folder)
+                built = build_plainly(source, settings, python, self._workshop, folder)
         if not built:
             return None
         self._built[folder] = built

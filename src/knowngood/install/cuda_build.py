@@ -32,7 +32,6 @@ from knowngood.port.loop import Stuck
 from knowngood.port.patch_body import write_body
 from knowngood.port.steps import merged
 from knowngood.port.trials import load_build
-from knowngood.redaction import Secrets
 from knowngood.resolve.builds import plan_rebuild
 from knowngood.resolve.plan import Method, Origin, SourcePackage
 from knowngood.resolve.target import Target
@@ -86,9 +85,7 @@ class CudaBuild:
             matrix["cutlass"] = _CUTLASS.get(CudaVersion.parse(str(self._python.torch_cuda)).major, _NEWEST_CUTLASS)
         place = {"folder": str(snapshot.root), "subdir": None if snapshot.subdir == "." else snapshot.subdir}
         keys = {"source": place, "matrix": matrix, "build": self._keys, "patches": self._patches}
-        own = self._settings.own_config
-        secrets = own.secrets if own else Secrets.among(self._settings.build.env)
-        return project_of(keys, self._python, source.origin.address or source.name, secrets)
+        return project_of(keys, self._python, source.origin.address or source.name, self._settings.secrets)
 
     def _plan(self, project: Project) -> Plan:
         planner = Planner(project, IndexAccess.IF_UNLOCKED, [], self._progress)

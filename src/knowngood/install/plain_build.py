@@ -16,6 +16,7 @@ from knowngood.errors import UnavailableError
 from knowngood.files import passes_a_link, remove_tree
 from knowngood.finding import Finding
 from knowngood.install import stored_builds
+from knowngood.install.build_settings import PackageSettings
 from knowngood.install.outcome import CannotInstallError
 from knowngood.install.packing import pack
 from knowngood.install.stored_builds import BuiltWheel
@@ -31,14 +32,15 @@ _OLD_SETUPTOOLS = "setuptools<80"
 
 
 def build_plainly(
-    source: SourcePackage, build: Build, python: Interpreter, workshop: Workshop, folder: Path
+    source: SourcePackage, package: PackageSettings, python: Interpreter, workshop: Workshop, folder: Path
 ) -> BuiltWheel:
+    build, secrets = package.build, package.secrets
     log, unpacked = folder / "build.log", folder / "unpacked"
     workshop.progress.update(source.name, "building")
-    succeeded = _build(source, build, python, workshop, log, unpacked)
+    succeeded = _build(source, build, secrets, python, workshop, log, unpacked)
     if not succeeded and "pkg_resources" in log.read_text(errors="replace"):  # setuptools has dropped it
         older = build.model_copy(update={"requires": [*build.requires, _OLD_SETUPTOOLS]})
-        succeeded = _build(source, older, python, workshop, log, unpacked)
+        succeeded = _build(source, older, secrets, python, workshop, log, unpacked)
     workshop.progress.finish(source.name, "built" if succeeded else "failed")
     if not succeeded:
         raise CannotInstallError(_why_it_failed(source, log))
@@ -49,14 +51,19 @@ def build_plainly(
 
 
 def _build(
-    source: SourcePackage, build: Build, python: Interpreter, workshop: Workshop, log: Path, target: Path
+    source: SourcePackage,
+    build: Build,
+    secrets: Secrets,
+    python: Interpreter,
+    workshop: Workshop,
+    log: Path,
+    target: Path,
 ) -> bool:
     snapshot, traits = source.snapshot, read_traits(source.snapshot)
     has_native_code = any(map(_COMPILED.search, snapshot.names))
     tools = None
     if has_native_code and _COMPILES.search(snapshot.text("setup.py") + snapshot.text("pyproject.toml")):
         tools = workshop.toolchains.for_c(python)
-    secrets = Secrets.among(build.env)
     with workshop.workspace(python, [*traits.requires, *build.requires], tools, secrets) as workspace:
         workspace.reset()
         snapshot.copy_to(workspace.folder / "src")
