@@ -24,6 +24,10 @@ class PackageFinding(Finding):
     package: str | None = None  # None for a loose file
     file: str | None = None
 
+    def plain(self) -> Finding:
+        """For a command whose findings name no package or file."""
+        return Finding(**self.model_dump(include=set(Finding.model_fields)))
+
 
 @dataclass(frozen=True)
 class PackageDiagnosis:

@@ -32,7 +32,7 @@ def in_the_environment(findings: list[Finding], error: PastedError, checkup: Che
     named = under_its_installed_name(error.package, environment.target)
     status = checkup.status_of(named.name if named else None) or _named_in(error, checkup)
     if status and status.is_faulty and status.findings and findings[0].cause in _GUESSES:
-        own = [Finding(**finding.model_dump(include=set(Finding.model_fields))) for finding in status.findings]
+        own = [finding.plain() for finding in status.findings]
         return [_with_mending(finding, finding.fix, checkup) for finding in own]
     fix = checkup.fix_for(status.name if status else None)
     if not fix:

@@ -85,7 +85,7 @@ class InstallPlanner:
         findings = [_finding_of(conflict) for conflict in resolved.conflicts if not conflict.build]
         for status in checkup.packages:
             if status.name in resolved.beyond_installers and status.is_faulty:
-                findings += [Finding(**each.model_dump(include=set(Finding.model_fields))) for each in status.findings]
+                findings += [finding.plain() for finding in status.findings]
         if resolved.plan.search_path is not None:
             fix = f"run this in your shell, and then mend again:\n  {set_search_path(resolved.plan.search_path)}"
             findings.append(Finding.of(Cause.CUDA_LIBRARY_SKEW, "LD_LIBRARY_PATH hides torch's own libraries", fix=fix))

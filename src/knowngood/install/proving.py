@@ -109,7 +109,7 @@ def _explain(name: str, error: str, trial: Environment, is_new: bool) -> list[Fi
     status = next((status for status in trial.packages if status.name == name), None)
     findings: list[Finding] = []
     if status and status.loads is False:
-        findings += [Finding(**finding.model_dump(include=set(Finding.model_fields))) for finding in status.findings]
+        findings += [finding.plain() for finding in status.findings]
     if not findings:
         findings = [each for each in explain_text([error], trial.host.torch).findings if each.cause != Cause.UNKNOWN]
     if not findings:
