@@ -73,6 +73,13 @@ class BuildReport(NamedTuple):
     signal: Optional[int] = None
 
 
+class LeanSettings(NamedTuple):
+    identity: str  # of the code that makes a text lean
+    torch: str  # its layer's identity
+    archs: str  # as in TORCH_CUDA_ARCH_LIST
+    newest_arch_in_code: int  # 90, if the project compares __CUDA_ARCH__ with 900 and nothing higher
+
+
 class ShimSettings(NamedTuple):
     programs: Mapping[str, str]  # by tool: nvcc, cc or cxx
     identities: Mapping[str, str]  # by tool: the layers that decide what it makes
@@ -85,6 +92,7 @@ class ShimSettings(NamedTuple):
     narrow_to: Optional[str]
     work: str = ""
     layers: Optional[str] = None  # stands for all that a compiler can read outside `work`, where anything does
+    lean: Optional[LeanSettings] = None
 
 
 class SeenCompilation(NamedTuple):
@@ -114,3 +122,4 @@ class CompilationRecord(NamedTuple):
     cutlass_roots: Sequence[str]
     torch_roots: Sequence[str]
     read_all_of_torch: bool = False  # torch/extension.h, or torch/torch.h
+    fell_back: bool = False  # its lean text failed, and the published one compiled

@@ -23,15 +23,24 @@ class CompileStep(NamedTuple):
     run: Callable[[], Any]  # returns the objects
 
 
-def _likely_cost(step: CompileStep) -> tuple[int, int]:
+def _likely_cost(sources: Sequence[str]) -> tuple[int, int]:
     """nvcc reads a file several times, so any .cu takes longer than a .cpp."""
-    files = list(filter(os.path.isfile, step.sources))
+    files = list(filter(os.path.isfile, sources))
     return sum(name.endswith(".cu") for name in files), sum(map(os.path.getsize, files))
+
+
+def _longest_first(
+    compile_all: Callable[..., list[str]], sources: Sequence[str], *rest: Any, **options: Any
+) -> list[str]:
+    """ninja starts them in the order that it is given. The objects keep theirs, for the link."""
+    order = sorted(range(len(sources)), key=lambda number: _likely_cost([sources[number]]), reverse=True)
+    objects = dict(zip(order, compile_all([sources[number] for number in order], *rest, **options)))
+    return [objects[number] for number in range(len(sources))]
 
 
 def _side_by_side(steps: Sequence[CompileStep], jobs: int) -> list[Callable[[], Any]]:
     """In processes, since torch edits its compiler object for the time of each .cu file. The longest start first."""
-    order = sorted(range(len(steps)), key=lambda number: _likely_cost(steps[number]), reverse=True)
+    order = sorted(range(len(steps)), key=lambda number: _likely_cost(steps[number].sources), reverse=True)
     # The shim limits the compilers. A step that waits there for its twin's object must not leave a core idle.
     outcomes = dict(zip(order, run_forked([steps[number].run for number in order], 2 * jobs)))
     return [outcomes[number] for number in range(len(steps))]
@@ -103,6 +112,9 @@ class EveryCore:
         return _objects_of([step.run for step in steps])
 
     def _build_extensions(self, command: Any) -> None:
+        by_ninja = vars(command.compiler).get("compile")
+        if getattr(by_ninja, "__name__", "") == "unix_wrap_ninja_compile" and self._may_fork:
+            command.compiler.compile = functools.partial(_longest_first, by_ninja)
         stand_ins = self._compile_ahead(command) if self._are_independent(command) else {}
 
         def build(number: int, extension: Any) -> None:

@@ -13,8 +13,7 @@ import os
 import re
 import shlex
 import subprocess
-import tempfile
-from typing import Mapping
+from typing import Mapping, NamedTuple
 
 import compiler_args
 
@@ -32,8 +31,17 @@ _UNSHAREABLE = re.compile(
 )
 
 
+class PreprocessorPass(NamedTuple):
+    argv: list[str]
+    path: str  # of its output
+
+
 class CompilerInputs:
-    def __init__(self, identity: str, aliases: Mapping[str, str]) -> None:
+    """The passes' output stays in `scratch`."""
+
+    def __init__(self, identity: str, aliases: Mapping[str, str], scratch: str) -> None:
+        self._scratch = scratch
+        self.passes: list[PreprocessorPass] = []
         self.headers: set[str] = set()
         self.shareable = True
         self._aliases = [(os.fsencode(path), name.encode()) for path, name in aliases.items()]
@@ -70,7 +78,8 @@ class CompilerInputs:
         self.add(os.fsencode("\0".join(words)))
 
     def add_pass(self, argv: list[str], env: dict[str, str] | None = None) -> None:
-        with tempfile.TemporaryFile() as output:  # through a pipe, megabytes come a page at a time
+        self.passes.append(PreprocessorPass(argv, os.path.join(self._scratch, f"{len(self.passes)}.ii")))
+        with open(self.passes[-1].path, "w+b") as output:  # through a pipe, megabytes come a page at a time
             status = subprocess.call(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.DEVNULL, env=env)
             output.seek(0)
             text = b"\n" + output.read()

@@ -1,13 +1,15 @@
 """Stands in for nvcc and the host compiler: `shim.py SETTINGS TOOL ARGUMENTS...`.
 
-It gives nvcc the cell's host compiler, applies workarounds, shares objects between cells, and
-records each compilation as evidence of what was built from what.
+It gives nvcc the cell's host compiler, applies workarounds, makes a lean build lean, shares objects between
+cells, and records each compilation as evidence of what was built from what.
 """
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import hashlib
+import json
 import os
 import re
 import resource
@@ -15,10 +17,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from typing import Iterator
 
 import compiler_args
+import lean_flags
 import object_key
 import slots
 from build_messages import CompilationRecord, ShimSettings, SourceFiles
@@ -51,27 +55,44 @@ def _include_roots(headers: set[str], library: str) -> list[str]:
     return sorted(filter(holds_the_library, candidates))
 
 
+def _adjusted(settings: ShimSettings, tool: str, arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The arguments that the real tool gets, and a description of each change that a report must show."""
+    arguments, changes = compiler_args.replace_flags(arguments, settings.replace_flags)
+    if tool != "nvcc":
+        return arguments, changes
+    arguments = compiler_args.split_off(arguments, "-ccbin", "--compiler-bindir")[0]
+    arguments = ["-ccbin", settings.programs["cxx"], *arguments]
+    if settings.narrow_to:
+        arguments, narrowed = compiler_args.narrow_gencode(arguments, settings.narrow_to)
+        changes += narrowed
+    elif settings.lean:
+        arguments, narrowed = lean_flags.for_these_gpus(arguments, settings.lean)
+        changes += narrowed
+    return arguments, changes
+
+
 class CompilerCall:
-    def __init__(self, settings: ShimSettings, tool: str, arguments: list[str]) -> None:
+    def __init__(self, settings: ShimSettings, tool: str, arguments: list[str], scratch: str) -> None:
         self.settings, self.tool, self.program = settings, tool, settings.programs[tool]
-        arguments, self.workarounds = compiler_args.replace_flags(arguments, settings.replace_flags)
-        if tool == "nvcc":
-            arguments = compiler_args.split_off(arguments, "-ccbin", "--compiler-bindir")[0]
-            arguments = ["-ccbin", settings.programs["cxx"], *arguments]
-            if settings.narrow_to:
-                arguments, narrowed = compiler_args.narrow_gencode(arguments, settings.narrow_to)
-                self.workarounds += narrowed
+        arguments, self.workarounds = _adjusted(settings, tool, arguments)
+        if settings.lean:
+            arguments = lean_flags.without_debug_information(tool, arguments)
         self.arguments = arguments
         self.sources, self.outputs = compiler_args.sources_in(arguments), compiler_args.outputs_of(arguments)
-        self.inputs = object_key.CompilerInputs(settings.identities[tool], settings.aliases)
-        self.shared = self.was_repeated = False
+        # A lean object never stands in for a plain one, whose compilation might have failed.
+        self._identity = settings.identities[tool] + (settings.lean.identity if settings.lean else "")
+        self.inputs = object_key.CompilerInputs(self._identity, settings.aliases, scratch)
+        self.shared = self.was_repeated = self.fell_back = False
         self.errors = b""
         self.cpu_seconds = 0.0
 
+    @property
+    def _makes_one_object(self) -> bool:
+        return len(self.sources) == 1 and compiler_args.compiles_only(self.arguments)
+
     def run(self) -> int:
-        makes_one_object = len(self.sources) == 1 and compiler_args.compiles_only(self.arguments)
         objects = self.settings.objects
-        if not objects or not makes_one_object:
+        if not objects or not self._makes_one_object:
             self._read_inputs()  # the record needs the headers all the same
             return self._compile()
 
@@ -83,27 +104,28 @@ class CompilerCall:
                 return 0
             self.inputs.headers = set()
 
-        self._read_inputs()
+        key = self._read_inputs()
         if not self.inputs.shareable:
             return self._compile()
-        key = self.inputs.key
         if first_key:
             with contextlib.suppress(OSError):  # a full cache only costs time
                 first_key.remember(key, sorted(self.inputs.headers))
         return self._compile_once(os.path.join(objects, key))
 
-    def _read_inputs(self) -> None:
+    def _read_inputs(self) -> str:
+        """Returns their key."""
         with slots.one_slot(self.settings.slots):
             if self.tool == "nvcc":
                 object_key.read_nvcc_compilation(self.inputs, self.program, self.arguments)
             else:
                 object_key.read_host_compilation(self.inputs, self.program, self.arguments)
+            return self.inputs.key
 
     def _first_key(self, objects: str) -> FirstKey | None:
         if not self.settings.layers:
             return None
         command = [self.program, *compiler_args.without_outputs(self.arguments)]
-        return FirstKey(self.settings.layers, self.settings.work, objects, command)
+        return FirstKey(self.settings.layers + self._identity, self.settings.work, objects, command)
 
     @property
     def _source_names(self) -> list[str]:
@@ -120,25 +142,61 @@ class CompilerCall:
         finally:
             os.unlink(mark)
 
-    def _attempt(self) -> int:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    def _attempt(self, arguments: list[str]) -> int:
         with self._shown_in_hand():
-            done = subprocess.run([self.program, *self.arguments], stderr=subprocess.PIPE)
-        self.cpu_seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+            done = subprocess.run([self.program, *arguments], stderr=subprocess.PIPE)
         self.errors = done.stderr
         if done.returncode < 0:
             return 128 - done.returncode  # a signal, as a shell gives it
         return done.returncode
 
+    def _attempt_lean(self) -> bool | None:
+        """Whether it made the object. None if this compilation can't be lean."""
+        if not (self.settings.lean and self._makes_one_object and self.inputs.shareable):
+            return None
+        import lean_compile  # its patterns take a while to load
+
+        passes, roots = self.inputs.passes, lean_compile.torchs_folders(self.inputs.headers, self.settings.source)
+        if not roots or not lean_compile.allows_lean_text(self.arguments) or os.path.exists(self._not_lean_mark):
+            return None
+        with self._shown_in_hand():
+            if not lean_compile.make_passes_lean(passes, roots):
+                return False
+        if self.tool == "nvcc":
+            arguments = lean_compile.nvcc_arguments(self.arguments, passes, self.outputs[0])
+        else:
+            arguments = lean_compile.host_arguments(self.arguments, passes[0], self.outputs[0])
+        if self._attempt(arguments) or lean_compile.lacks_a_definition(self.errors):
+            return False
+        self._write_dependencies(self.outputs[0])
+        return True
+
+    @property
+    def _not_lean_mark(self) -> str:
+        """It exists for a file whose lean text has failed with this torch. It outlasts edits of that file."""
+        digest = hashlib.sha256(json.dumps([self._identity, self._source_names, self.settings.lean]).encode())
+        return os.path.join(self.settings.objects or self.settings.records, digest.hexdigest() + ".not-lean")
+
     def _compile(self) -> int:
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        status = self._compile_somehow()
+        self.cpu_seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
+        sys.stderr.buffer.write(self.errors)
+        return status
+
+    def _compile_somehow(self) -> int:
         with slots.one_slot(self.settings.slots):
-            status = self._attempt()
+            is_made = self._attempt_lean()
+            status = 0 if is_made else self._attempt(self.arguments)
         if status == 128 + signal.SIGKILL or (status and _KILLED.search(self.errors)):
             self.was_repeated = True
             print(f"knowngood: making {self.outputs[0]} again, with no other compiler running", file=sys.stderr)
             with slots.all_slots(self.settings.slots):
-                status = self._attempt()
-        sys.stderr.buffer.write(self.errors)
+                status = self._attempt(self.arguments)
+        if is_made is False and status == 0:
+            self.fell_back = True
+            with contextlib.suppress(OSError):  # a full cache only costs time
+                open(self._not_lean_mark, "w").close()
         return status
 
     def _take(self, stored: str) -> bool:
@@ -200,17 +258,21 @@ class CompilerCall:
             cutlass_roots=_include_roots(self.inputs.headers, "cutlass"),
             torch_roots=_include_roots(self.inputs.headers, "torch"),
             read_all_of_torch=any(("/" + header).endswith("/torch/all.h") for header in self.inputs.headers),
+            fell_back=self.fell_back,
         )
         write_message(name + ".json", record)
 
 
 def main() -> int:
-    compilation = CompilerCall(read_message(ShimSettings, sys.argv[1]), sys.argv[2], sys.argv[3:])
+    settings, tool, given = read_message(ShimSettings, sys.argv[1]), sys.argv[2], sys.argv[3:]
+    arguments = _adjusted(settings, tool, given)[0]
     # With link-time optimization, kernels first come into being in the link.
-    makes_code = compilation.sources or any(re.search(r"^-+dlto$|=lto_\d", word) for word in compilation.arguments)
-    if not makes_code or _ONLY_ASKS.intersection(compilation.arguments):
-        os.execv(compilation.program, [compilation.program, *compilation.arguments])
-    status = compilation.run()
+    links_kernels = any(re.search(r"^-+dlto$|=lto_\d", word) for word in arguments)
+    if not (compiler_args.sources_in(arguments) or links_kernels) or _ONLY_ASKS.intersection(arguments):
+        os.execv(settings.programs[tool], [settings.programs[tool], *arguments])
+    with tempfile.TemporaryDirectory() as scratch:
+        compilation = CompilerCall(settings, tool, given, scratch)
+        status = compilation.run()
     compilation.record(status)
     return status
 

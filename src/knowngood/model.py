@@ -171,6 +171,7 @@ class CellResult(Untested):
     stages: dict[StageName, Stage] = Field(default_factory=lambda: dict.fromkeys(STAGES, _NOT_RUN))
     findings: list[Finding] = []
     workarounds: list[str] = []
+    lean: bool = False  # built as `install` builds, which says nothing of the project's own build
     patches: list[str] = []  # as the config names them
     patch_sources: list[str] = []  # where to get each; a path starts at the results file's folder
     patch_risks: list[str] = []  # the edits that could change its kernels' results

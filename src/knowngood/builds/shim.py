@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from knowngood.build_messages import CompilationRecord, ShimSettings
+from knowngood.builds.lean import lean_settings
 from knowngood.builds.workspace import Workspace
-from knowngood.config.schema import Workarounds
+from knowngood.config.schema import Build, Workarounds
 from knowngood.files import passes_a_link, read_message, walk_files, write_message, write_script
+from knowngood.sources.snapshot import Snapshot
 from knowngood.versions import ArchList
 
 RECORDS = "out/compilations"
@@ -35,10 +37,15 @@ def products_of_nvcc(compilations: Iterable[Compilation]) -> Iterator[Path]:
             yield from compilation.products
 
 
-def install_shims(workspace: Workspace, sharing: Sharing, workarounds: Workarounds, arch: ArchList) -> dict[str, str]:
+def install_shims(
+    workspace: Workspace, sharing: Sharing, build: Build, arch: ArchList, source: Snapshot
+) -> dict[str, str]:
     """Returns the variables that lead a build to them."""
     (workspace.folder / RECORDS).mkdir()
-    write_message(workspace.folder / "shim.json", _settings(workspace, sharing, workarounds, arch))
+    settings = _settings(workspace, sharing, build.workarounds, arch)
+    if build.lean:
+        settings = settings._replace(lean=lean_settings(workspace, arch, source))
+    write_message(workspace.folder / "shim.json", settings)
     scripts = {"cuda/bin/nvcc": "nvcc", "shims/cc": "cc", "shims/gcc": "cc", "shims/c++": "cxx", "shims/g++": "cxx"}
     cc, cxx = "shims/gcc", "shims/g++"
     if workspace.is_clang:

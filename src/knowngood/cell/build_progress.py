@@ -114,7 +114,10 @@ def account_for_compiling(observed: Observations) -> None:
     slowest = {name: spent for name, spent in seconds.most_common(_SLOWEST) if spent > 0}
     observed.spent(compiling=round(sum(record.cpu_seconds for record in records), 1), slowest=slowest)
     observed.record = observed.record.but(compiled=compiled)
-    _note_heavy_includes(records, observed)
+    if not observed.cell.lean:
+        _note_heavy_includes(records, observed)
+    if not_lean := sorted({name for record in records if record.fell_back for name in record.sources}):
+        observed.note(f"compiled with all of torch's headers, which takes longer: {', '.join(not_lean)}")
 
 
 def _note_heavy_includes(records: Sequence[CompilationRecord], observed: Observations) -> None:

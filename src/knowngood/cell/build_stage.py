@@ -8,6 +8,7 @@ from pathlib import Path
 from knowngood.build_messages import BackendAnswer, BuildJob, BuildReport, SetupAnswer, SetupQuestion
 from knowngood.builds import artifacts, device_code, settings, shim
 from knowngood.builds.kinds import WheelBuild, kind_of
+from knowngood.builds.lean import LEAN_BUILD
 from knowngood.builds.shim import Sharing
 from knowngood.builds.workspace import Workspace
 from knowngood.causes import Cause
@@ -73,13 +74,14 @@ def run_build(job: CellJob, workspace: Workspace, observed: Observations) -> lis
     with showing_progress(job, workspace.folder):
         probed = run_probe(workspace, command, BuildReport(), log, config.timeout, "the build")
     observed.compilations = shim.read_compilations(workspace.folder)
-    workarounds: set[str] = set()
+    workarounds = {LEAN_BUILD} if config.lean else set()
     for compilation in observed.compilations:
         workarounds.update(compilation.record.workarounds)
     observed.add(
         versions=observed_versions(probed.report, observed.compilations, workspace),
         build_settings=dict(sorted(variables.items())),
         workarounds=sorted(workarounds),
+        lean=config.lean,
     )
 
     if fault := probed.fault or _machine_fault(probed, workspace, observed):
@@ -118,7 +120,7 @@ def prepare_build(
 
     variables = settings.build_variables(workspace, snapshot, planned.arch, sharing.jobs)
     variables |= settings.force_switches(snapshot, planned.traits, config)
-    variables |= shim.install_shims(workspace, sharing, config.workarounds, planned.arch)
+    variables |= shim.install_shims(workspace, sharing, config, planned.arch, snapshot)
     variables |= settings.supply_cutlass(workspace, config, cutlass_paths)
     variables |= settings.expanded(settings.chosen_variables(config), workspace.variables() | variables)
     variables |= settings.own_axes(planned.cell.axes, config)

@@ -224,6 +224,7 @@ class Build(Section):
     device_code: Literal["linked", "files", "none"] = "linked"
     imports: Annotated[list[Annotated[str, Field(pattern=r"^[^\W\d]\w*(\.\w+)*$")]], OneOrMore] | None = None
     prebuilt: bool = False
+    lean: bool = False
     jit: Annotated[list[Jit], OneOrMore] = []
     run: str | None = None
     artifacts: Annotated[list[SourcePath], OneOrMore] = []
@@ -235,8 +236,8 @@ class Build(Section):
     def _one_kind(self) -> Self:
         if self.jit and self.run:
             raise ValueError("give `jit` or `run`, not both")
-        if self.prebuilt and (self.jit or self.run or self.args or self.env):
-            raise ValueError("`prebuilt` builds nothing, so it goes with no `jit`, `run`, `args` or `env`")
+        if self.prebuilt and (self.jit or self.run or self.args or self.env or self.lean):
+            raise ValueError("`prebuilt` builds nothing, so it goes with no `jit`, `run`, `args`, `env` or `lean`")
         if bool(self.run) != bool(self.artifacts):
             raise ValueError("`run` and `artifacts` go together: the command, and the files that it must make")
         if self.args and self.kind != "wheel":

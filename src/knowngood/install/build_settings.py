@@ -71,6 +71,8 @@ def settings_for(source: SourcePackage, atlas: Atlas) -> PackageSettings:
     needs_a_toolkit = compiles_cuda(snapshot) and not builds_later
 
     keys: dict[str, Any] = {"timeout": _A_WEEK}
+    if needs_a_toolkit:
+        keys["lean"] = True
     survey = survey_project(snapshot, traits) if needs_a_toolkit else None
     cutlass = False
     if survey and survey.kind == "wheel":

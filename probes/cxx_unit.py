@@ -1,0 +1,150 @@
+"""A preprocessed file as torch's declarations, and the other code around them."""
+
+from __future__ import annotations
+
+import bisect
+import enum
+import re
+from typing import Callable, NamedTuple, Optional, Tuple
+
+from cxx_declarations import Body, Declared, Kind, declared_by
+from cxx_mentions import classes_instantiated
+from cxx_text import ANONYMOUS, Span, declarations_in, members_of, only_code
+
+_LINE_MARKER = re.compile(rb'\n# \d+ "([^"\n]*)"')
+_LAST_WORD_OF_AN_ALIAS = re.compile(rb"=[\w\s:]*::(\w+)\s*(?:<[^<>]*>\s*)?$")
+_INLINE_VARIABLE = re.compile(rb"inline\s(?<!constexpr inline )(?:(?!constexpr|operator)[^;(){}])*[={;]")
+ClassName = Tuple[Optional[Tuple[bytes, ...]], bytes]  # with its namespaces, where those are certain
+
+
+class Origin(enum.Enum):
+    TORCH = enum.auto()
+    PYBIND = enum.auto()  # torch's copy of pybind11
+    STANDARD = enum.auto()  # the standard library
+    OTHER = enum.auto()  # the project, the toolkit, Python
+
+
+class Declaration(NamedTuple):
+    start: int
+    head_end: int
+    end: int
+    namespaces: tuple[bytes, ...]
+    declared: Declared
+    origin: Origin
+    owner: Declaration | None  # the class inside which it stands
+
+    @property
+    def namespace(self) -> bytes:
+        """The innermost that has a name."""
+        return next(filter(None, reversed(self.namespaces)), b"")
+
+    @property
+    def outermost(self) -> Declaration:
+        return self.owner.outermost if self.owner else self
+
+    @property
+    def is_in_a_template(self) -> bool:
+        return self.declared.is_template or bool(self.owner and self.owner.is_in_a_template)
+
+
+class Passage(NamedTuple):
+    code: bytes
+    end: int
+    origin: Origin
+
+
+class _Origins:
+    def __init__(self, text: bytes, origin_of_file: Callable[[bytes], Origin]) -> None:
+        self._starts, self._origins = [-1], [Origin.OTHER]
+        for marker in _LINE_MARKER.finditer(text):
+            origin = origin_of_file(marker[1])
+            if origin is not self._origins[-1]:
+                self._starts.append(marker.start())
+                self._origins.append(origin)
+
+    def of(self, start: int, end: int) -> Origin:
+        """What begins in one and ends in another is nobody's."""
+        number = bisect.bisect(self._starts, start)
+        return self._origins[number - 1] if number == bisect.bisect(self._starts, end - 1) else Origin.OTHER
+
+
+class Unit:
+    def __init__(self, text: bytes, origin_of_file: Callable[[bytes], Origin]) -> None:
+        self._code = code = only_code(text)
+        origins = _Origins(text, origin_of_file)
+        self.declarations: list[Declaration] = []
+        runs: list[tuple[Origin, list[Span]]] = []
+        previous = None
+        for span in declarations_in(code):
+            head = code[span.start : span.head_end].lstrip()
+            origin = origins.of(span.head_end - len(head), span.end)
+            if origin in (Origin.TORCH, Origin.PYBIND):
+                self.declarations.append(self._declaration(span, origin, None))
+            elif origin is previous:
+                runs[-1][1].append(span)
+            else:
+                runs.append((origin, [span]))
+            previous = origin
+        self.other_code = [self._passage(origin, spans) for origin, spans in runs]
+
+        self.instantiated_whole = classes_instantiated(code)
+
+        self._class_names: set[bytes] = set()
+        self._defined_classes: set[ClassName] = set()
+        self._other_names: set[bytes] = set()  # aliases that are not spelled like their type
+        for declaration in self.declarations:
+            kind, name = declaration.declared.kind, declaration.declared.name
+            if kind is Kind.CLASS:
+                self._class_names.add(name)
+                self._defined_classes.add((declaration.namespaces, name))
+            elif kind is Kind.ALIAS:
+                last_word = _LAST_WORD_OF_AN_ALIAS.search(self.head_of(declaration))
+                (self._class_names if last_word and last_word[1] == name else self._other_names).add(name)
+
+    def _passage(self, origin: Origin, spans: list[Span]) -> Passage:
+        namespaces = {name for span in spans for name in span.namespaces}
+        return Passage(b" ".join([self._code[spans[0].start : spans[-1].end], *namespaces]), spans[-1].end, origin)
+
+    def _declaration(self, span: Span, origin: Origin, owner: Declaration | None) -> Declaration:
+        head = self._code[span.start : span.head_end].strip()
+        declared = declared_by(head, self._body_of(span), bool(owner), ANONYMOUS in span.namespaces)
+        return Declaration(*span, declared, origin, owner)
+
+    def _body_of(self, span: Span) -> Body:
+        if span.end == span.head_end + 1:
+            return Body.NONE
+        tail = self._code[max(span.head_end, span.end - 40) : span.end]
+        if tail.endswith(b"}"):
+            return Body.LAST
+        return Body.CLOSED if tail[:-1].rstrip().endswith(b"}") else Body.FOLLOWED
+
+    def head_of(self, declaration: Declaration) -> bytes:
+        return self._code[declaration.start : declaration.head_end]
+
+    def code_of(self, declaration: Declaration) -> bytes:
+        return self._code[declaration.start : declaration.end]
+
+    def own_code_of(self, declaration: Declaration) -> bytes:
+        """A class's members speak for themselves."""
+        return self.head_of(declaration) if declaration.declared.kind is Kind.CLASS else self.code_of(declaration)
+
+    def may_run_unasked(self, declaration: Declaration) -> bool:
+        """A class with an inline static variable, which is initialized at the start of the program."""
+        if declaration.declared.kind is not Kind.CLASS or declaration.is_in_a_template:
+            return False
+        return bool(_INLINE_VARIABLE.search(self._code, declaration.head_end, declaration.end))
+
+    def members_of(self, owner: Declaration) -> list[Declaration]:
+        return [self._declaration(span, owner.origin, owner) for span in members_of(self._code, owner.head_end)]
+
+    def classes_of(self, declaration: Declaration) -> list[ClassName]:
+        """Those of `Declared.classes` that certainly mean one of torch's classes."""
+        here = declaration.outermost.namespaces
+        found: list[ClassName] = []
+        for spelling in declaration.declared.classes:
+            name = spelling.lstrip(b":")
+            if (here, spelling) in self._defined_classes:
+                found.append((here, name))
+            elif name in self._class_names and name not in self._other_names:
+                found.append((None, name))
+        return found
