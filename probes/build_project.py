@@ -124,11 +124,14 @@ def _observe_tools(job: BuildJob) -> BuildReport:
         glibc=(os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(" ")[2],
     )
     sources = [os.path.join(HERE, name) for name in ("launches.c", "guard.c", "start_only.c")]
-    subprocess.run([job.cc, "-shared", "-fPIC", "-O1", *sources, "-ldl", "-pthread", "-o", job.recorder], check=True)
-    if not job.has_torch:
-        return report
-    torch = import_torch()
-    return report._replace(torch=str(torch.__version__), torch_cuda=torch.version.cuda)
+    command = [job.cc, "-shared", "-fPIC", "-O1", *sources, "-ldl", "-pthread", "-o", job.recorder]
+    with subprocess.Popen(command) as compiling:
+        if job.has_torch:
+            torch = import_torch()
+            report = report._replace(torch=str(torch.__version__), torch_cuda=torch.version.cuda)
+    if compiling.returncode:
+        raise subprocess.CalledProcessError(compiling.returncode, command)
+    return report
 
 
 def _supervise(job: BuildJob, report: BuildReport) -> BuildReport:

@@ -243,8 +243,12 @@ class Process:
                 if version not in provider.elf.versions_defined:
                     resolution.missing_versions.append((version, provider, needer))
         drivers = [DRIVER_LIBRARIES[name] for name in resolution.assumed if name in DRIVER_LIBRARIES]
-        for need in needer.elf.needs:
-            if need.weak or any(driver.match(need.name) for driver in drivers):
-                continue
-            if not any(loaded.elf.satisfies(need) for loaded in resolution.scope):
+        unmet = [need for need in needer.elf.needs if not need.weak]
+        for loaded in resolution.scope:
+            if not unmet:  # the other libraries' symbols need not be read
+                break
+            exports = loaded.elf.exports
+            unmet = [need for need in unmet if need.name not in exports or not loaded.elf.satisfies(need)]
+        for need in unmet:
+            if not any(driver.match(need.name) for driver in drivers):
                 resolution.missing_symbols.append((need, needer))

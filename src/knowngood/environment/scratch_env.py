@@ -96,7 +96,7 @@ def _add_packages(folder: Path, site: Path, current: Collection[Path]) -> None:
 
 def _merge(source: Path, target: Path) -> None:
     if source.is_dir() and not target.exists():
-        shutil.copytree(source, target, copy_function=link_or_copy, ignore_dangling_symlinks=True)
+        _link_folder(str(source), str(target))
     elif source.is_dir() and target.is_dir() and not (target / "__init__.py").exists():  # a namespace package
         for entry in source.iterdir():
             _merge(entry, target / entry.name)
@@ -104,12 +104,28 @@ def _merge(source: Path, target: Path) -> None:
         link_or_copy(str(source), str(target))
 
 
+def _link_folder(source: str, target: str) -> None:
+    """With one system call for a file, since torch alone has twenty thousand."""
+    os.mkdir(target)
+    for entry in list(os.scandir(source)):
+        link = f"{target}/{entry.name}"
+        if entry.is_dir():
+            _link_folder(entry.path, link)
+        elif entry.is_file(follow_symlinks=False):
+            _link_or_copy_file(entry.path, link)
+        else:
+            link_or_copy(entry.path, link)
+
+
 def link_or_copy(source: str, target: str) -> None:
     """Installers replace files and never write into them, so the environment's own stay as they are."""
-    if not os.path.isfile(source):  # a link that leads nowhere
-        return
+    if os.path.isfile(source):  # and no link that leads nowhere
+        _link_or_copy_file(os.path.realpath(source), target)
+
+
+def _link_or_copy_file(source: str, target: str) -> None:
     try:
-        os.link(os.path.realpath(source), target)
+        os.link(source, target)
     except OSError:
         shutil.copy2(source, target)
 

@@ -1,6 +1,7 @@
 """A wheel for one source: the stored one, or a new build."""
 
 from collections.abc import Sequence
+from email.parser import HeaderParser
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -83,7 +84,10 @@ class Builder:
 def _must_be_asked(source: SourcePackage) -> bool:
     """Whether reading its files leaves its metadata in doubt. A conflict should show before a long build."""
     snapshot = source.snapshot
-    has_addresses = " @ " in snapshot.text("setup.py") + snapshot.text("pyproject.toml")
+    if released := HeaderParser().parsestr(snapshot.text("PKG-INFO")).get_all("Requires-Dist"):
+        has_addresses = any("@" in text and "extra ==" not in text for text in released)
+    else:
+        has_addresses = " @ " in snapshot.text("setup.py") + snapshot.text("pyproject.toml")
     return source.version == UNKNOWN_VERSION or has_addresses or not read_traits(snapshot).requirements.is_complete
 
 
