@@ -45,7 +45,7 @@ def atlas(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure the ratios in docs/performance.md; `-- NAME` runs one script of benchmarks/."""
     install(session)
-    for part in session.posargs or ("diagnosis", "real_wheels", "scale", "matrix", "published"):
+    for part in session.posargs or ("diagnosis", "real_wheels", "scale", "matrix", "published", "install"):
         session.run("python", f"benchmarks/{part}.py")
 
 

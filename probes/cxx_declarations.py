@@ -66,9 +66,7 @@ class Declared(NamedTuple):
     name: bytes = b""
     is_template: bool = False
     is_attached: bool = False  # to an earlier declaration: it is a specialization, or defines A::f
-    classes: tuple[
-        bytes, ...
-    ] = ()  # without any of which it is of no use, if they are classes. A qualified one is `::B`
+    classes: tuple[bytes, ...] = ()  # without any of which it is of no use, if they are classes
 
 
 _UNKNOWN = Declared(Kind.UNKNOWN, is_template=True)
@@ -123,8 +121,8 @@ def _class(outline: Outline, found: re.Match[bytes], body: Body) -> Declared:
 
 
 def _owners_in(words: tuple[bytes, ...]) -> tuple[bytes, ...]:
-    """(A, ::B), for A::B::f."""
-    return tuple(b"::" + word if number else word for number, word in enumerate(words[:-1]))
+    """(A, A::B), for A::B::f."""
+    return tuple(b"::".join(words[max(number - 1, 0) : number + 1]) for number in range(len(words) - 1))
 
 
 def _named(kind: Kind, words: tuple[bytes, ...], outline: Outline, name_end: int) -> Declared:

@@ -13,7 +13,7 @@ _PARENTHESES = re.compile(PARENTHESES)
 _INNERMOST_ARGUMENTS = re.compile(rb"<[^<>]*>")
 _TEMPLATE_HEAD = re.compile(rb"\s*template\s*@")
 _TEMPLATE_WITH_PARAMETERS = re.compile(rb"template\s*<\s*[^>\s]")
-_PLAIN_TYPE = re.compile(rb"\s*(?:const\s+)?((?:\w*::)*)(\w+)\b\s*@?[\s*&]*(?:const\b[\s*&]*)?(?:\w+\s*)?$")
+_PLAIN_TYPE = re.compile(rb"\s*(?:const\s+)?(?:\w*::)*?((?:\w*::)?\w+)\b\s*@?[\s*&]*(?:const\b[\s*&]*)?(?:\w+\s*)?$")
 
 
 def attributes_in(head: bytes) -> list[bytes]:
@@ -85,14 +85,11 @@ class Outline:
 
 
 def plain_types(listed: bytes) -> list[bytes]:
-    """The X of each entry that is `X`, `const X& name`, `X@*` or the like, in a folded list.
-
-    One that is qualified begins with `::`.
-    """
+    """The X of each entry that is `X`, `const X& name`, `X@*` or the like, in a folded list. It keeps one qualifier."""
     if b"<" in listed or b">" in listed:
         return []
     matches = map(_PLAIN_TYPE.match, listed.split(b","))
-    return [found[1][-2:] + found[2] for found in matches if found]
+    return [found[1] for found in matches if found]
 
 
 def split_name(text: bytes) -> tuple[list[bytes], tuple[bytes, ...]]:

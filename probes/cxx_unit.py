@@ -12,7 +12,7 @@ from cxx_mentions import classes_instantiated
 from cxx_text import ANONYMOUS, Span, declarations_in, members_of, only_code
 
 _LINE_MARKER = re.compile(rb'\n# \d+ "([^"\n]*)"')
-_LAST_WORD_OF_AN_ALIAS = re.compile(rb"=[\w\s:]*::(\w+)\s*(?:<[^<>]*>\s*)?$")
+_TARGET_OF_AN_ALIAS = re.compile(rb"\b(?P<qualifier>\w*)::(?P<name>\w+)\s*(?:<[^<>]*>\s*)?$")
 _INLINE_VARIABLE = re.compile(rb"inline\s(?<!constexpr inline )(?:(?!constexpr|operator)[^;(){}])*[={;]")
 ClassName = Tuple[Optional[Tuple[bytes, ...]], bytes]  # with its namespaces, where those are certain
 
@@ -89,17 +89,26 @@ class Unit:
 
         self.instantiated_whole = classes_instantiated(code)
 
+        self._namespaces = {declaration.namespace for declaration in self.declarations} - {b"std", b"thrust"}
         self._class_names: set[bytes] = set()
         self._defined_classes: set[ClassName] = set()
-        self._other_names: set[bytes] = set()  # aliases that are not spelled like their type
+        self._other_names: set[bytes] = set()  # these may stand for something else than a class of that name
         for declaration in self.declarations:
-            kind, name = declaration.declared.kind, declaration.declared.name
-            if kind is Kind.CLASS:
+            self._note_its_name(declaration)
+
+    def _note_its_name(self, declaration: Declaration) -> None:
+        kind, name = declaration.declared.kind, declaration.declared.name
+        if kind is Kind.CLASS:
+            self._class_names.add(name)
+            self._defined_classes.add((declaration.namespaces, name))
+        elif kind is Kind.ENUM:
+            self._other_names.add(name)
+        elif kind in (Kind.ALIAS, Kind.USING):
+            target = _TARGET_OF_AN_ALIAS.search(self.head_of(declaration))
+            if not target or target["name"] != name or target["qualifier"] == b"std":
+                self._other_names.add(name)
+            elif kind is Kind.ALIAS:  # as `using Tensor = at::Tensor`
                 self._class_names.add(name)
-                self._defined_classes.add((declaration.namespaces, name))
-            elif kind is Kind.ALIAS:
-                last_word = _LAST_WORD_OF_AN_ALIAS.search(self.head_of(declaration))
-                (self._class_names if last_word and last_word[1] == name else self._other_names).add(name)
 
     def _passage(self, origin: Origin, spans: list[Span]) -> Passage:
         namespaces = {name for span in spans for name in span.namespaces}
@@ -142,7 +151,9 @@ class Unit:
         here = declaration.outermost.namespaces
         found: list[ClassName] = []
         for spelling in declaration.declared.classes:
-            name = spelling.lstrip(b":")
+            qualifier, _, name = spelling.rpartition(b"::")
+            if (qualifier or declaration.outermost.namespace) not in self._namespaces:  # a class, or `std`
+                continue
             if (here, spelling) in self._defined_classes:
                 found.append((here, name))
             elif name in self._class_names and name not in self._other_names:

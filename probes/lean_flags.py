@@ -8,6 +8,7 @@ from typing import NamedTuple
 import compiler_args
 from build_messages import LeanSettings
 
+_LINE_TABLES = ("-lineinfo", "--generate-line-info")
 _TARGET = re.compile(r"(sm|compute|lto)_(\d+)([af]?)")
 
 
@@ -24,8 +25,15 @@ class _Target(NamedTuple):
 
 
 def without_debug_information(tool: str, arguments: list[str]) -> list[str]:
-    """nvcc's -G and -lineinfo stay, since they can change a kernel's code."""
-    return [*arguments, "-Xcompiler=-g0" if tool == "nvcc" else "-g0"]
+    """nvcc's -G stays, since it asks for other code too."""
+    if tool != "nvcc":
+        return [*arguments, "-g0"]
+    kept = []
+    for previous, word in zip(["", *arguments], arguments):
+        is_a_value = previous in ("-Xptxas", "--ptxas-options")
+        if is_a_value or word not in _LINE_TABLES:
+            kept.append(word)
+    return [*kept, "-Xcompiler=-g0"]
 
 
 def _targets_of(gencode: str) -> list[_Target]:

@@ -108,16 +108,17 @@ class Reach:
             self._agenda.add(functools.partial(self._keep, declaration), declaration.start)
 
     def _ways_to(self, declaration: Declaration) -> list[list[Condition]]:
-        """It stays if all conditions of one way hold."""
+        """Once its name is spelled at all, it stays if all conditions of one way hold."""
         declared, start, namespace = declaration.declared, declaration.start, declaration.namespace
         name = declared.name
         entered: list[Condition] = [(self._spelled, part, 0) for part in declaration.namespaces if part]
-        if declaration.owner or declared.is_attached or not name or namespace == b"std":
+        if declaration.owner and name:
+            if b"friend" in self._unit.head_of(declaration):  # also of what stands above its class
+                return [[]]
+            return [[(self._spelled, name, declaration.outermost.start)], [(self._virtual, name, 0)]]
+        if declared.is_attached or not name or namespace == b"std":
             # Wherever it stands, it belongs to something else: a class, a template, or the types of its operands.
-            conditions = entered + [(self._classes, each, start) for each in self._unit.classes_of(declaration)]
-            if not (name and declaration.owner):
-                return [conditions]
-            return [[*conditions, (self._spelled, name, declaration.outermost.start)], [(self._virtual, name, 0)]]
+            return [entered + [(self._classes, each, start) for each in self._unit.classes_of(declaration)]]
         if declaration.namespaces[:1] == (_PYBIND,):
             return [[(self._scoped, (_PYBIND, name), 0)], [(self._unscoped, name, 0), *entered]]
         is_open: list[Condition] = [(self._open, namespace, 0), *entered] if namespace else []
@@ -146,7 +147,7 @@ class Reach:
             if is_template:
                 words -= cxx_mentions.template_parameters(code)
             # The body of A::f sees into A, which may be a namespace.
-            qualifiers = [name.lstrip(b":") for name in outermost.declared.classes]
+            qualifiers = [name.rpartition(b"::")[2] for name in outermost.declared.classes]
             self._look_up(code, words, {*outermost.namespaces, *qualifiers}, place)
             self._use(code, words, _EVERYWHERE if is_template else place)
             self._hand_out_types(declaration, words)
