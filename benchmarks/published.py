@@ -1,4 +1,7 @@
-"""Two published extensions against a parametrized nox session. Arguments name the ones to measure."""
+"""Two published extensions against a parametrized nox session, plain and with `build.lean`.
+
+Arguments name the ones to measure.
+"""
 
 import shutil
 import subprocess
@@ -18,9 +21,13 @@ from knowngood.plan.planner import Plan
 from knowngood.results.store import read_results
 from knowngood.verdicts import GOOD
 
+LEAN = "lean"  # the subfolder of the same project with `build.lean`
+
 
 def prepare(folder: Path, release: str, module: str, **config: object) -> tuple[Plan, Baseline]:
     plan = planned_project(folder, {"source": {"pypi": release}, **config})
+    (folder / LEAN).mkdir()
+    planned_project(folder / LEAN, {"source": {"pypi": release}, "build": {"lean": True}, **config})
     shutil.copytree(plan.cells[0].snapshot.root, folder / "source")
     baseline = Baseline(folder, plan, module)
     baseline.write()
@@ -57,11 +64,16 @@ def torchsort(folder: Path) -> None:
     plan, baseline = prepare(
         folder, "torchsort==0.1.10", "torchsort.isotonic_cuda", matrix={"torch": ">=2.4"}, sample="boundaries"
     )
-    remove_torches(plan)
-    cache.remove_unlinked_downloads()
+
+    def remove_downloads() -> None:
+        remove_torches(plan)
+        cache.remove_unlinked_downloads()
+
+    remove_downloads()
     ours = run_knowngood(folder)
-    remove_torches(plan)
-    cache.remove_unlinked_downloads()
+    remove_downloads()
+    lean = run_knowngood(folder / LEAN)
+    remove_downloads()
 
     toolkits = [planned.layers["cuda"].version for planned in plan.cells]
     still_to_run = Counter(toolkits)
@@ -79,7 +91,9 @@ def torchsort(folder: Path) -> None:
     started = time.perf_counter()
     with ThreadPoolExecutor(CORES) as sessions:
         answers = list(sessions.map(works, range(len(plan.cells))))
-    report("torchsort, boundaries", plan, ours, time.perf_counter() - started, answers)
+    seconds = time.perf_counter() - started
+    report("torchsort, boundaries", plan, ours, seconds, answers)
+    report("torchsort, boundaries, lean", plan, lean, seconds, answers)
 
 
 def torch_scatter(folder: Path) -> None:
@@ -87,10 +101,14 @@ def torch_scatter(folder: Path) -> None:
     install_layers(plan)  # so that the downloads are warm
     remove_torches(plan)
     ours = run_knowngood(folder)
+    remove_torches(plan)
+    lean = run_knowngood(folder / LEAN)
     started = time.perf_counter()
     with ThreadPoolExecutor(CORES) as sessions:
         answers = list(sessions.map(baseline.works, range(len(plan.cells))))
-    report("torch-scatter, every cell", plan, ours, time.perf_counter() - started, answers)
+    seconds = time.perf_counter() - started
+    report("torch-scatter, every cell", plan, ours, seconds, answers)
+    report("torch-scatter, every cell, lean", plan, lean, seconds, answers)
 
 
 if __name__ == "__main__":

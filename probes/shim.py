@@ -119,6 +119,9 @@ class CompilerCall:
                 object_key.read_nvcc_compilation(self.inputs, self.program, self.arguments)
             else:
                 object_key.read_host_compilation(self.inputs, self.program, self.arguments)
+            if not self.settings.lean:  # there is one large file for each GPU
+                for each in self.inputs.passes:
+                    os.unlink(each.path)
             return self.inputs.key
 
     def _first_key(self, objects: str) -> FirstKey | None:

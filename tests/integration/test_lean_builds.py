@@ -48,7 +48,7 @@ assert x.grad.tolist() == [4.0, 6.0]
 KERNELS = """
 #include <c10/util/Half.h>
 #include <c10/util/complex.h>
-template <class T> __global__ void scale(T* values, T factor) { values[threadIdx.x] = values[threadIdx.x] * factor + 1; }
+template <class T> __global__ void scale(T* values, T factor) { values[0] = values[threadIdx.x] * factor + 1; }
 template __global__ void scale(c10::Half*, c10::Half);
 __global__ void root(c10::complex<float>* values) { values[0] = std::sqrt(values[0]) / std::abs(values[1]); }
 """

@@ -26,7 +26,8 @@ _MOST_NAMED = 3
 
 class BuildProgress:
     def __init__(self, job: CellJob, folder: Path) -> None:
-        self._job, self._folder, self._cost = job, folder, CompileCost(job.planned.snapshot)
+        self._job, self._folder = job, folder
+        self._cost = CompileCost(job.planned.snapshot, job.config.build.lean)
         self._guess_seconds = functools.cache(self._cost.seconds)
         self._sources_by_record: dict[Path, list[str]] = {}  # of the compilations that have ended
         self._started = self._last_ending = time.monotonic()

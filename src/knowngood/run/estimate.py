@@ -60,15 +60,15 @@ def estimate_builds(plan: Plan, store: Store) -> BuildEstimate:
         if reusable and fingerprint(planned, plan.project.config) in reusable:
             continue
         overhead = _OVERHEAD_WITH_TORCH if "torch" in planned.layers else _OVERHEAD_WITHOUT_TORCH
-        cpu_seconds.append(overhead + (measured or guess(planned.snapshot)))
+        cpu_seconds.append(overhead + (measured or guess(planned.snapshot, plan.project.config.build.lean)))
 
     cores = len(os.sched_getaffinity(0))
     busy_cores = min(cores, 2 * len(cpu_seconds))  # a single cell seldom keeps more than two cores busy
     return BuildEstimate(cells, sum(cpu_seconds) / max(busy_cores, 1), cores)
 
 
-def _guess_compile_seconds(snapshot: Snapshot) -> float:
-    cost = CompileCost(snapshot)
+def _guess_compile_seconds(snapshot: Snapshot, is_lean: bool) -> float:
+    cost = CompileCost(snapshot, is_lean)
     return sum(map(cost.seconds, cost.likely_sources()))
 
 

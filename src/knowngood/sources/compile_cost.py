@@ -12,11 +12,12 @@ _INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)', re.MULTILINE)
 _ALL_OF_TORCH = ("torch/extension.h", "torch/torch.h", "torch/all.h", "torch/script.h")
 # Seconds for a CUDA file and for any other, as measured with one architecture on one core.
 _WITH_ALL_OF_TORCH, _WITH_SOME_OF_TORCH, _WITHOUT_TORCH = (105, 30), (35, 8), (6, 1)
+_LEAN = (28, 14)  # at most
 
 
 class CompileCost:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, is_lean: bool = False) -> None:
+        self._snapshot, self._is_lean = snapshot, is_lean
         self._by_name: dict[str, str] = {}
         for path in filter(NATIVE_SOURCE.search, snapshot.files):
             if not _SELDOM_BUILT.search(path):
@@ -42,6 +43,8 @@ class CompileCost:
             cuda, other = _WITH_SOME_OF_TORCH
         else:
             cuda, other = _WITHOUT_TORCH
+        if self._is_lean:
+            cuda, other = min(cuda, _LEAN[0]), min(other, _LEAN[1])
         return cuda if path.endswith(".cu") else other
 
     def _includes(self, path: str, visited: set[str]) -> Iterator[str]:
