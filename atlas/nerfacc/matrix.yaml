@@ -2,7 +2,7 @@ source: {pypi: nerfacc}
 matrix:
   torch: ">=2.1"
 sample: boundaries
-test: {pytest: tests}
+test: {pytest: tests, requires: [tqdm]}
 profiles:
   ported:
     patches:

@@ -1,6 +1,7 @@
 """What a GPU says of the packages: this machine's now, and what the atlas's audit has found in the same release."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 
 from knowngood.cell.kernel_stage import machine_has_gpu
 from knowngood.errors import UnavailableError, UsageError
@@ -15,6 +16,8 @@ from knowngood.model import CellResult
 from knowngood.resolve.plan import InstallPlan, OriginKind, PlannedPackage
 from knowngood.results.atlas import Atlas, release_of
 from knowngood.verdicts import Verdict
+
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
 
 
 def check_on_the_gpu(
@@ -32,17 +35,30 @@ def check_on_the_gpu(
             check = check_for(package, atlas, workshop.scratch)
             if not check:
                 continue
-            results[name] = run_check(check, staged[name], python, workshop)
+            result = run_check(check, staged[name], python, workshop)
         except (UnavailableError, UsageError) as error:
             workshop.progress.note(f"the check of {name} was not run: {error.message}")
             continue
         workshop.progress.finish(name, "checked")
+        if module := module_that_the_check_lacks(result, staged[name].files):
+            workshop.progress.note(f"the check of {name} was not run: it needs the module {module}")
+            continue
+        results[name] = result
         if results[name].verdict is Verdict.KERNEL_FAILED:
             first, *others = results[name].findings
             message = f"{name} {package.version} fails its check on this GPU: {first.message}"
             fix = "ask for another release. If the package is yours, mend its kernel or its check"
             raise CannotInstallError(first.but(message=message, fix=fix), *others)
     return results
+
+
+def module_that_the_check_lacks(result: CellResult, own_files: Iterable[str]) -> str | None:
+    """Another package's module, for want of which it ended before any kernel ran. That says nothing of the kernels."""
+    if result.verdict is not Verdict.KERNEL_FAILED or any(check.kernels_launched for check in result.checks):
+        return None
+    own = {re.split(r"[/.]", name)[0] for name in own_files}
+    missing = _MISSING_MODULE.search(result.findings[0].evidence)
+    return missing[1] if missing and missing[1] not in {"torch", *own} else None
 
 
 def known_defects(package: PlannedPackage, atlas: Atlas) -> tuple[list[Finding], list[Hazard]]:
