@@ -20,7 +20,7 @@ sys.stdout.buffer.write(made_lean(sys.stdin.buffer.read(), [sys.argv[1].encode()
 PROGRAMS = {
     "a later overload": ("", "puts(at::pick(1));", "int"),
     "an overload in an open namespace": ("", "puts(torch::pick(1));", "int"),
-    "an overload through a directive": ('using namespace at; auto pick(...) { return "own"; }', "puts(pick(1));", "int"),
+    "an overload by a directive": ('using namespace at; auto pick(...) { return "own"; }', "puts(pick(1));", "int"),
     "an overload through an alias": ("namespace n = at::deep; auto f() { return n::inner(1); }", "puts(f());", "int"),
     "an overload by its argument": ("auto describe(...) { return \"own\"; }", "puts(describe(at::make_far()));", "far"),
     "a later overload from a template": ("", "puts(at::announce(at::make_far()));", "far"),
