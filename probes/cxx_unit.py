@@ -17,21 +17,21 @@ _INLINE_VARIABLE = re.compile(rb"inline\s(?<!constexpr inline )(?:(?!constexpr|o
 ClassName = Tuple[Optional[Tuple[bytes, ...]], bytes]  # with its namespaces, where those are certain
 
 
-class Origin(enum.Enum):
+class Author(enum.Enum):
     TORCH = enum.auto()
     PYBIND = enum.auto()  # torch's copy of pybind11
     STANDARD = enum.auto()  # the standard library
     OTHER = enum.auto()  # the project, the toolkit, Python
 
 
-class Declaration(NamedTuple):
+class CxxDeclaration(NamedTuple):
     start: int
     head_end: int
     end: int
     namespaces: tuple[bytes, ...]
     declared: Declared
-    origin: Origin
-    owner: Declaration | None  # the class inside which it stands
+    author: Author
+    owner: CxxDeclaration | None  # the class inside which it stands
 
     @property
     def namespace(self) -> bytes:
@@ -39,7 +39,7 @@ class Declaration(NamedTuple):
         return next(filter(None, reversed(self.namespaces)), b"")
 
     @property
-    def outermost(self) -> Declaration:
+    def outermost(self) -> CxxDeclaration:
         return self.owner.outermost if self.owner else self
 
     @property
@@ -50,42 +50,42 @@ class Declaration(NamedTuple):
 class Passage(NamedTuple):
     code: bytes
     end: int
-    origin: Origin
+    author: Author
 
 
-class _Origins:
-    def __init__(self, text: bytes, origin_of_file: Callable[[bytes], Origin]) -> None:
-        self._starts, self._origins = [-1], [Origin.OTHER]
+class _Authors:
+    def __init__(self, text: bytes, author_of_file: Callable[[bytes], Author]) -> None:
+        self._starts, self._authors = [-1], [Author.OTHER]
         for marker in _LINE_MARKER.finditer(text):
-            origin = origin_of_file(marker[1])
-            if origin is not self._origins[-1]:
+            author = author_of_file(marker[1])
+            if author is not self._authors[-1]:
                 self._starts.append(marker.start())
-                self._origins.append(origin)
+                self._authors.append(author)
 
-    def of(self, start: int, end: int) -> Origin:
+    def of(self, start: int, end: int) -> Author:
         """What begins in one and ends in another is nobody's."""
         number = bisect.bisect(self._starts, start)
-        return self._origins[number - 1] if number == bisect.bisect(self._starts, end - 1) else Origin.OTHER
+        return self._authors[number - 1] if number == bisect.bisect(self._starts, end - 1) else Author.OTHER
 
 
 class Unit:
-    def __init__(self, text: bytes, origin_of_file: Callable[[bytes], Origin]) -> None:
+    def __init__(self, text: bytes, author_of_file: Callable[[bytes], Author]) -> None:
         self._code = code = only_code(text)
-        origins = _Origins(text, origin_of_file)
-        self.declarations: list[Declaration] = []
-        runs: list[tuple[Origin, list[Span]]] = []
+        authors = _Authors(text, author_of_file)
+        self.declarations: list[CxxDeclaration] = []
+        runs: list[tuple[Author, list[Span]]] = []
         previous = None
         for span in declarations_in(code):
             head = code[span.start : span.head_end].lstrip()
-            origin = origins.of(span.head_end - len(head), span.end)
-            if origin in (Origin.TORCH, Origin.PYBIND):
-                self.declarations.append(self._declaration(span, origin, None))
-            elif origin is previous:
+            author = authors.of(span.head_end - len(head), span.end)
+            if author in (Author.TORCH, Author.PYBIND):
+                self.declarations.append(self._declaration(span, author, None))
+            elif author is previous:
                 runs[-1][1].append(span)
             else:
-                runs.append((origin, [span]))
-            previous = origin
-        self.other_code = [self._passage(origin, spans) for origin, spans in runs]
+                runs.append((author, [span]))
+            previous = author
+        self.other_code = [self._passage(author, spans) for author, spans in runs]
 
         self.instantiated_whole = classes_instantiated(code)
 
@@ -96,7 +96,7 @@ class Unit:
         for declaration in self.declarations:
             self._note_its_name(declaration)
 
-    def _note_its_name(self, declaration: Declaration) -> None:
+    def _note_its_name(self, declaration: CxxDeclaration) -> None:
         kind, name = declaration.declared.kind, declaration.declared.name
         if kind is Kind.CLASS:
             self._class_names.add(name)
@@ -110,14 +110,14 @@ class Unit:
             elif kind is Kind.ALIAS:  # as `using Tensor = at::Tensor`
                 self._class_names.add(name)
 
-    def _passage(self, origin: Origin, spans: list[Span]) -> Passage:
+    def _passage(self, author: Author, spans: list[Span]) -> Passage:
         namespaces = {name for span in spans for name in span.namespaces}
-        return Passage(b" ".join([self._code[spans[0].start : spans[-1].end], *namespaces]), spans[-1].end, origin)
+        return Passage(b" ".join([self._code[spans[0].start : spans[-1].end], *namespaces]), spans[-1].end, author)
 
-    def _declaration(self, span: Span, origin: Origin, owner: Declaration | None) -> Declaration:
+    def _declaration(self, span: Span, author: Author, owner: CxxDeclaration | None) -> CxxDeclaration:
         head = self._code[span.start : span.head_end].strip()
         declared = declared_by(head, self._body_of(span), bool(owner), ANONYMOUS in span.namespaces)
-        return Declaration(*span, declared, origin, owner)
+        return CxxDeclaration(*span, declared, author, owner)
 
     def _body_of(self, span: Span) -> Body:
         if span.end == span.head_end + 1:
@@ -127,26 +127,26 @@ class Unit:
             return Body.LAST
         return Body.CLOSED if tail[:-1].rstrip().endswith(b"}") else Body.FOLLOWED
 
-    def head_of(self, declaration: Declaration) -> bytes:
+    def head_of(self, declaration: CxxDeclaration) -> bytes:
         return self._code[declaration.start : declaration.head_end]
 
-    def code_of(self, declaration: Declaration) -> bytes:
+    def code_of(self, declaration: CxxDeclaration) -> bytes:
         return self._code[declaration.start : declaration.end]
 
-    def own_code_of(self, declaration: Declaration) -> bytes:
+    def own_code_of(self, declaration: CxxDeclaration) -> bytes:
         """A class's members speak for themselves."""
         return self.head_of(declaration) if declaration.declared.kind is Kind.CLASS else self.code_of(declaration)
 
-    def may_run_unasked(self, declaration: Declaration) -> bool:
+    def may_run_unasked(self, declaration: CxxDeclaration) -> bool:
         """A class with an inline static variable, which is initialized at the start of the program."""
         if declaration.declared.kind is not Kind.CLASS or declaration.is_in_a_template:
             return False
         return bool(_INLINE_VARIABLE.search(self._code, declaration.head_end, declaration.end))
 
-    def members_of(self, owner: Declaration) -> list[Declaration]:
-        return [self._declaration(span, owner.origin, owner) for span in members_of(self._code, owner.head_end)]
+    def members_of(self, owner: CxxDeclaration) -> list[CxxDeclaration]:
+        return [self._declaration(span, owner.author, owner) for span in members_of(self._code, owner.head_end)]
 
-    def classes_of(self, declaration: Declaration) -> list[ClassName]:
+    def classes_of(self, declaration: CxxDeclaration) -> list[ClassName]:
         """Those of `Declared.classes` that certainly mean one of torch's classes."""
         here = declaration.outermost.namespaces
         found: list[ClassName] = []

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import compiler_args
 from build_messages import LeanSettings
 
-_LINE_TABLES = ("-lineinfo", "--generate-line-info")
+_DEBUG_SWITCHES = ("-g", "--debug", "-lineinfo", "--generate-line-info")
+_PASS_THE_NEXT_WORD_ON = ("-Xptxas", "--ptxas-options", "-Xcompiler", "--compiler-options", "-Xnvlink", "-Xlinker")
+_JETSONS = (53, 62, 72, 87, 101)  # their machine code and that of other GPUs are not interchangeable
 _TARGET = re.compile(r"(sm|compute|lto)_(\d+)([af]?)")
 
 
@@ -18,7 +20,8 @@ class _Target(NamedTuple):
     variant: str  # `a` runs on that GPU alone, and `f` on its family
 
     def runs_on(self, gpu: int) -> bool:
-        if self.variant == "a":
+        is_for_a_jetson = self.number in _JETSONS or (gpu in _JETSONS and not self.is_ptx)
+        if self.variant == "a" or is_for_a_jetson:
             return self.number == gpu
         is_for_any_family = self.is_ptx and not self.variant
         return self.number <= gpu and (is_for_any_family or self.number // 10 == gpu // 10)
@@ -30,8 +33,7 @@ def without_debug_information(tool: str, arguments: list[str]) -> list[str]:
         return [*arguments, "-g0"]
     kept = []
     for previous, word in zip(["", *arguments], arguments):
-        is_a_value = previous in ("-Xptxas", "--ptxas-options")
-        if is_a_value or word not in _LINE_TABLES:
+        if word not in _DEBUG_SWITCHES or previous in _PASS_THE_NEXT_WORD_ON:
             kept.append(word)
     return [*kept, "-Xcompiler=-g0"]
 

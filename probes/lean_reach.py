@@ -15,7 +15,7 @@ from typing import Collection, Iterable
 import cxx_mentions
 from cxx_declarations import Kind
 from cxx_text import words_in
-from cxx_unit import Declaration, Origin, Passage, Unit
+from cxx_unit import CxxDeclaration, Author, Passage, Unit
 from lean_horizons import Agenda, Condition, Horizons, Use, follow, once
 
 _EVERYWHERE = sys.maxsize
@@ -46,9 +46,9 @@ class Reach:
         self._names_in: dict[bytes, set[bytes]] = defaultdict(set)  # by the innermost namespace
         for declaration in unit.declarations:
             self._names_in[declaration.namespace].add(declaration.declared.name)
-        self._left_out: dict[int, Declaration] = {}
+        self._left_out: dict[int, CxxDeclaration] = {}
 
-    def unreached(self) -> list[Declaration]:
+    def unreached(self) -> list[CxxDeclaration]:
         """In the file's order. None lies inside another."""
         self._spelled.extend(_IMPLIED, _EVERYWHERE)
         self._call(_CUSTOMIZATION_POINTS.split(), _EVERYWHERE)
@@ -64,7 +64,7 @@ class Reach:
         self._spelled.extend(words, passage.end)
         self._spelled.extend(cxx_mentions.members_accessed(code), _EVERYWHERE)
         self._virtual.extend(cxx_mentions.virtual_functions(code), _EVERYWHERE)
-        if passage.origin is Origin.STANDARD:
+        if passage.author is Author.STANDARD:
             return
         namespaces = words & self._names_in.keys()
         self._look_up(code, words, namespaces, passage.end)
@@ -88,7 +88,7 @@ class Reach:
         self._called.extend(names, place)
         self._spelled.extend(names, place)  # a friend is defined among a class's members
 
-    def _offer(self, declarations: Iterable[Declaration]) -> None:
+    def _offer(self, declarations: Iterable[CxxDeclaration]) -> None:
         for declaration in declarations:
             self._left_out[declaration.start] = declaration
             declared = declaration.declared
@@ -99,15 +99,15 @@ class Reach:
             else:
                 self._await(declaration)
 
-    def _await(self, declaration: Declaration) -> None:
+    def _await(self, declaration: CxxDeclaration) -> None:
         for conditions in self._ways_to(declaration):
             once(conditions, functools.partial(self._keep_soon, declaration))
 
-    def _keep_soon(self, declaration: Declaration) -> None:
+    def _keep_soon(self, declaration: CxxDeclaration) -> None:
         if self._left_out.pop(declaration.start, None):
             self._agenda.add(functools.partial(self._keep, declaration), declaration.start)
 
-    def _ways_to(self, declaration: Declaration) -> list[list[Condition]]:
+    def _ways_to(self, declaration: CxxDeclaration) -> list[list[Condition]]:
         """Once its name is spelled at all, it stays if all conditions of one way hold."""
         declared, start, namespace = declaration.declared, declaration.start, declaration.namespace
         name = declared.name
@@ -131,7 +131,7 @@ class Reach:
             ways.append([(self._called, name, start), (self._has_types, declaration.namespaces, 0)])
         return ways
 
-    def _keep(self, declaration: Declaration) -> None:
+    def _keep(self, declaration: CxxDeclaration) -> None:
         code, outermost = self._unit.own_code_of(declaration), declaration.outermost
         words, place, is_template = words_in(code), outermost.end, declaration.is_in_a_template
         self._spelled.extend(words.union(outermost.namespaces), place)
@@ -139,7 +139,7 @@ class Reach:
             self._virtual.extend(cxx_mentions.virtual_functions(code), _EVERYWHERE)
         if is_template:  # it is compiled where it is used
             self._spelled.extend(cxx_mentions.members_accessed(code), _EVERYWHERE)
-        if declaration.origin is Origin.PYBIND:  # it knows nothing of torch, and is small enough to take coarsely
+        if declaration.author is Author.PYBIND:  # it knows nothing of torch, and is small enough to take coarsely
             self._scoped.extend([(_PYBIND, word) for word in words], _EVERYWHERE)
             if is_template:
                 self._spelled.extend(cxx_mentions.unqualified_calls(code), _EVERYWHERE)
@@ -153,7 +153,7 @@ class Reach:
             self._hand_out_types(declaration, words)
         self._note_what_it_declares(declaration, is_friend=b"friend" in words)
 
-    def _note_what_it_declares(self, declaration: Declaration, is_friend: bool) -> None:
+    def _note_what_it_declares(self, declaration: CxxDeclaration, is_friend: bool) -> None:
         kind, name = declaration.declared.kind, declaration.declared.name
         namespaces = declaration.outermost.namespaces
         if kind in (Kind.CLASS, Kind.FORWARD_DECLARATION, Kind.ENUM):
@@ -171,7 +171,7 @@ class Reach:
         elif is_friend or not (declaration.owner or declaration.declared.is_attached):
             self._declared.extend([(namespaces, name)], _EVERYWHERE)
 
-    def _hand_out_types(self, declaration: Declaration, words: set[bytes]) -> None:
+    def _hand_out_types(self, declaration: CxxDeclaration, words: set[bytes]) -> None:
         """Whoever names a declaration deals with the types in its signature, without spelling them."""
         declared, owner, head = declaration.declared, declaration.owner, self._unit.head_of(declaration)
         uses: list[Use]

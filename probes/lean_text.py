@@ -9,7 +9,7 @@ import functools
 import re
 from typing import Sequence
 
-from cxx_unit import Origin, Unit
+from cxx_unit import Author, Unit
 from lean_reach import Reach
 
 _FOLDERS_OF_TORCH = (b"ATen/", b"c10/", b"caffe2/", b"torch/")
@@ -18,20 +18,20 @@ _PRAGMA_OF_A_STATEMENT = rb"unroll|omp|ivdep|nv_exec_check_disable|hd_warning_di
 _LINE_THAT_GOES = re.compile(rb"\n(?:[^#\n]|#pragma\s+(?:" + _PRAGMA_OF_A_STATEMENT + rb"))[^\n]*")
 
 
-def _origin_of(path: bytes, roots: Sequence[bytes]) -> Origin:
+def _author_of(path: bytes, roots: Sequence[bytes]) -> Author:
     for root in roots:
         if path.startswith(root + b"pybind11/"):
-            return Origin.PYBIND
+            return Author.PYBIND
         if path.startswith(root) and path[len(root) :].startswith(_FOLDERS_OF_TORCH):
-            return Origin.TORCH
-    return Origin.STANDARD if b"/include/c++/" in path else Origin.OTHER
+            return Author.TORCH
+    return Author.STANDARD if b"/include/c++/" in path else Author.OTHER
 
 
 def made_lean(text: bytes, roots: Sequence[bytes]) -> bytes:
     """`roots` are torch's include folders, as the text spells them, each with a final slash."""
-    origin_of = functools.lru_cache(maxsize=None)(functools.partial(_origin_of, roots=roots))
+    author_of = functools.lru_cache(maxsize=None)(functools.partial(_author_of, roots=roots))
     pieces, position = [], 0
-    for declaration in Reach(Unit(text, origin_of)).unreached():
+    for declaration in Reach(Unit(text, author_of)).unreached():
         pieces.append(text[position : declaration.start])
         _, newline, other_lines = text[declaration.start : declaration.end].partition(b"\n")
         pieces.append(_LINE_THAT_GOES.sub(b"\n", newline + other_lines))

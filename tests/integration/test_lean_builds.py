@@ -89,15 +89,18 @@ def test_bindings_operators_and_autograd_work_from_a_lean_text(project):
 
 
 def test_a_lean_build_has_the_plain_ones_machine_code_for_the_gpu_and_no_more_and_is_marked(project):
-    files, flags = {"module.cpp": MODULE, "k.cu": KERNELS}, {"cxx": ["-g"], "nvcc": [*MANY_GPUS, "-Xcompiler", "-g"]}
+    files, flags = (
+        {"module.cpp": MODULE, "k.cu": KERNELS},
+        {"cxx": ["-g"], "nvcc": [*MANY_GPUS, "-Xcompiler", "-g", "-g"]},
+    )
     plain = extension(project, files, lean=False, **flags).run_one()
     plain_code = machine_code(project.artifact(plain))
     assert (plain["lean"], plain["workarounds"], len(plain_code)) == (False, [], 6)
-    assert read_elf(project.artifact(plain)).section_named(".debug_info")
+    assert b"Half" in read_elf(project.artifact(plain)).section_named(".debug_str")
 
     lean = extension(project, files, **flags).run_one()
     assert machine_code(project.artifact(lean)) == {key: code for key, code in plain_code.items() if key[0] == "sm_80"}
-    assert b"k.cu" not in read_elf(project.artifact(lean)).section_named(".debug_str")
+    assert b"Half" not in read_elf(project.artifact(lean)).section_named(".debug_str")
     assert (lean["verdict"], lean["notes"]) == ("loads", [])
     assert "lean build" in project.command("lookup").stdout
 

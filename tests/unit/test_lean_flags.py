@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from knowngood.binary.archs import how_it_runs
 from knowngood.build_messages import LeanSettings
 from knowngood.builds.lean import newest_arch_in_code
 from knowngood.model import Source
@@ -35,7 +36,10 @@ def narrowed(monkeypatch):
     [
         ("sm_75 sm_80 sm_87 sm_90 sm_120", "9.0", "sm_90"),
         ("sm_75 sm_80 sm_87 sm_90", "8.6", "sm_80"),  # what the driver would take
-        ("sm_75 sm_80 sm_87 sm_90", "7.5;8.9", "sm_75 sm_87"),
+        ("sm_75 sm_80 sm_87 sm_90", "7.5;8.9", "sm_75 sm_80"),  # sm_87 is a Jetson's alone
+        ("sm_70 sm_72", "7.5", "sm_70 sm_72"),
+        ("sm_80 sm_86 sm_87", "8.7", "sm_87"),
+        ("sm_80 sm_86 sm_90", "8.7", "sm_80 sm_86 sm_90"),
         ("sm_80 sm_90 sm_90a", "9.0", "sm_90 sm_90a"),
         ("sm_90a sm_100f sm_103", "10.3", "sm_100f sm_103"),
         ("sm_70 compute_70 sm_80 compute_80", "12.0", "compute_80"),
@@ -50,6 +54,11 @@ def narrowed(monkeypatch):
 )
 def test_the_targets_that_the_gpus_would_run_are_kept(narrowed, targets, archs, left):
     assert narrowed(targets, archs) == left
+
+
+def test_a_jetsons_machine_code_counts_for_no_other_gpu():
+    assert [how_it_runs(["sm_87"], gpu) for gpu in ("8.7", "8.9")] == ["sass", None]
+    assert how_it_runs(["compute_87"], "8.9") == "ptx"
 
 
 def test_ptx_does_not_stand_in_for_a_later_gpu_that_has_code_of_its_own(narrowed):
