@@ -15,7 +15,7 @@ from typing import Collection, Iterable
 import cxx_mentions
 from cxx_declarations import Kind
 from cxx_text import words_in
-from cxx_unit import CxxDeclaration, Author, Passage, Unit
+from cxx_unit import Author, CxxDeclaration, Passage, Unit
 from lean_horizons import Agenda, Condition, Horizons, Use, follow, once
 
 _EVERYWHERE = sys.maxsize

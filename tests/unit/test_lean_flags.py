@@ -37,7 +37,7 @@ def narrowed(monkeypatch):
         ("sm_75 sm_80 sm_87 sm_90 sm_120", "9.0", "sm_90"),
         ("sm_75 sm_80 sm_87 sm_90", "8.6", "sm_80"),  # what the driver would take
         ("sm_75 sm_80 sm_87 sm_90", "7.5;8.9", "sm_75 sm_80"),  # sm_87 is a Jetson's alone
-        ("sm_70 sm_72", "7.5", "sm_70 sm_72"),
+        ("sm_70 sm_72", "7.5", "sm_70"),
         ("sm_80 sm_86 sm_87", "8.7", "sm_87"),
         ("sm_80 sm_86 sm_90", "8.7", "sm_80 sm_86 sm_90"),
         ("sm_80 sm_90 sm_90a", "9.0", "sm_90 sm_90a"),
