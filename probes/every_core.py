@@ -29,18 +29,22 @@ def _likely_cost(sources: Sequence[str]) -> tuple[int, int]:
     return sum(name.endswith(".cu") for name in files), sum(map(os.path.getsize, files))
 
 
+def _starting_order(batches: Sequence[Sequence[str]]) -> list[int]:
+    return sorted(range(len(batches)), key=lambda number: _likely_cost(batches[number]), reverse=True)
+
+
 def _longest_first(
     compile_all: Callable[..., list[str]], sources: Sequence[str], *rest: Any, **options: Any
 ) -> list[str]:
     """ninja starts them in the order that it is given. The objects keep theirs, for the link."""
-    order = sorted(range(len(sources)), key=lambda number: _likely_cost([sources[number]]), reverse=True)
+    order = _starting_order([[source] for source in sources])
     objects = dict(zip(order, compile_all([sources[number] for number in order], *rest, **options)))
     return [objects[number] for number in range(len(sources))]
 
 
 def _side_by_side(steps: Sequence[CompileStep], jobs: int) -> list[Callable[[], Any]]:
     """In processes, since torch edits its compiler object for the time of each .cu file. The longest start first."""
-    order = sorted(range(len(steps)), key=lambda number: _likely_cost(steps[number].sources), reverse=True)
+    order = _starting_order([step.sources for step in steps])
     # The shim limits the compilers. A step that waits there for its twin's object must not leave a core idle.
     outcomes = dict(zip(order, run_forked([steps[number].run for number in order], 2 * jobs)))
     return [outcomes[number] for number in range(len(steps))]

@@ -41,7 +41,7 @@ def lacks_a_definition(errors: bytes) -> bool:
 
 
 def _rewrite(passes: Sequence[PreprocessorPass], roots: Sequence[bytes]) -> None:
-    gc.disable()  # nothing is freed before this process ends, and collecting would take a third of its time
+    gc.disable()  # this process is short-lived, and collecting its many small objects only costs time
     for each in passes:
         with open(each.path, "rb") as stream:
             text = made_lean(stream.read(), roots)

@@ -72,9 +72,11 @@ def _adjusted(settings: ShimSettings, tool: str, arguments: list[str]) -> tuple[
 
 
 class CompilerCall:
-    def __init__(self, settings: ShimSettings, tool: str, arguments: list[str], scratch: str) -> None:
+    def __init__(
+        self, settings: ShimSettings, tool: str, arguments: list[str], workarounds: list[str], scratch: str
+    ) -> None:
         self.settings, self.tool, self.program = settings, tool, settings.programs[tool]
-        arguments, self.workarounds = _adjusted(settings, tool, arguments)
+        self.workarounds = workarounds
         if settings.lean:
             arguments = lean_flags.without_debug_information(tool, arguments)
         self.arguments = arguments
@@ -93,7 +95,8 @@ class CompilerCall:
     def run(self) -> int:
         objects = self.settings.objects
         if not objects or not self._makes_one_object:
-            self._read_inputs()  # the record needs the headers all the same
+            with slots.one_slot(self.settings.slots):
+                self._read_inputs()  # the record needs the headers all the same
             return self._compile()
 
         first_key = self._first_key(objects)
@@ -104,25 +107,25 @@ class CompilerCall:
                 return 0
             self.inputs.headers = set()
 
-        key = self._read_inputs()
-        if not self.inputs.shareable:
+        with slots.one_slot(self.settings.slots):
+            self._read_inputs()
+            # It reads every header. With the slot given up meanwhile, a shorter file would overtake this one.
+            key = self.inputs.key if self.inputs.shareable else None
+        if not key:
             return self._compile()
         if first_key:
             with contextlib.suppress(OSError):  # a full cache only costs time
                 first_key.remember(key, sorted(self.inputs.headers))
         return self._compile_once(os.path.join(objects, key))
 
-    def _read_inputs(self) -> str:
-        """Returns their key."""
-        with slots.one_slot(self.settings.slots):
-            if self.tool == "nvcc":
-                object_key.read_nvcc_compilation(self.inputs, self.program, self.arguments)
-            else:
-                object_key.read_host_compilation(self.inputs, self.program, self.arguments)
-            if not self.settings.lean:  # there is one large file for each GPU
-                for each in self.inputs.passes:
-                    os.unlink(each.path)
-            return self.inputs.key
+    def _read_inputs(self) -> None:
+        if self.tool == "nvcc":
+            object_key.read_nvcc_compilation(self.inputs, self.program, self.arguments)
+        else:
+            object_key.read_host_compilation(self.inputs, self.program, self.arguments)
+        if not self.settings.lean:  # there is one large file for each GPU
+            for each in self.inputs.passes:
+                os.unlink(each.path)
 
     def _first_key(self, objects: str) -> FirstKey | None:
         if not self.settings.layers:
@@ -267,14 +270,14 @@ class CompilerCall:
 
 
 def main() -> int:
-    settings, tool, given = read_message(ShimSettings, sys.argv[1]), sys.argv[2], sys.argv[3:]
-    arguments = _adjusted(settings, tool, given)[0]
+    settings, tool = read_message(ShimSettings, sys.argv[1]), sys.argv[2]
+    arguments, workarounds = _adjusted(settings, tool, sys.argv[3:])
     # With link-time optimization, kernels first come into being in the link.
     links_kernels = any(re.search(r"^-+dlto$|=lto_\d", word) for word in arguments)
     if not (compiler_args.sources_in(arguments) or links_kernels) or _ONLY_ASKS.intersection(arguments):
         os.execv(settings.programs[tool], [settings.programs[tool], *arguments])
     with tempfile.TemporaryDirectory() as scratch:
-        compilation = CompilerCall(settings, tool, given, scratch)
+        compilation = CompilerCall(settings, tool, arguments, workarounds, scratch)
         status = compilation.run()
     compilation.record(status)
     return status
