@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -102,12 +103,31 @@ def remove_unlinked_downloads() -> None:
             return
         for partial in _layers_in(_partial_path("")):
             remove_tree(partial)
-        unpacked = [*_children(conda.package_cache_folder()), *uv.cache_folder().glob("archive-v*/*")]
-        for package in unpacked:
+        for package in _children(conda.package_cache_folder()):
             if package.is_dir() and all(path.lstat().st_nlink == 1 for path in walk_files(package)):
                 remove_tree(package)
-        for leftover in uv.cache_folder().glob(".tmp*"):
-            remove_tree(leftover)
+        _remove_unlinked_wheels()
+
+
+def _remove_unlinked_wheels() -> None:
+    """uv keeps equal files once, so a file of an unpacked wheel can have many links, and all of them in uv's cache."""
+    by_content = [path for folder in uv.cache_folder().glob("files-v*") for path in walk_files(folder)]
+    wheels = {}
+    for wheel in filter(Path.is_dir, uv.cache_folder().glob("archive-v*/*")):
+        wheels[wheel] = [path.lstat() for path in walk_files(wheel)]
+    own_links = Counter(path.lstat().st_ino for path in by_content)
+    for files in wheels.values():
+        own_links.update(file.st_ino for file in files)
+    for wheel, files in wheels.items():
+        # It may share a licence or a header with a wheel that is in use, so most of its bytes decide.
+        linked = sum(file.st_size for file in files if file.st_nlink > own_links[file.st_ino])
+        if 2 * linked <= sum(file.st_size for file in files):
+            remove_tree(wheel)
+    for path in by_content:
+        if path.lstat().st_nlink == 1:
+            path.unlink()
+    for leftover in uv.cache_folder().glob(".tmp*"):
+        remove_tree(leftover)
 
 
 def shrink_to(limit: int, keep: Collection[str]) -> bool:
