@@ -39,6 +39,8 @@ def _failure(error: BaseException) -> Failure:
     """Describe the exception that is being handled, and print its traceback to the log."""
     traceback.print_exc()
     text = "".join(traceback.format_exception_only(type(error), error)).strip()
+    if isinstance(error, OSError) and isinstance(error.__cause__, OSError):  # newer torches wrap the loader's error
+        text += f": {error.__cause__}"
     if not isinstance(error, ModuleNotFoundError) or not error.name:
         return Failure(text)
     if error.name in sys.modules and sys.modules[error.name] is None:  # one that we hid

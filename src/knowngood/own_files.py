@@ -31,6 +31,8 @@ _BEGINNINGS = {
     "lock": rb"# Written by knowngood\.",
     "risks": re.escape(RISKS_START).encode(),
     "patch": re.escape(PATCH_START).encode(),
+    "imports": rb'\{\s*"format":\s*\d+,\s*"wheels_of":',
+    "changes": rb'\{\s*"format":\s*\d+,\s*"changes":',
     "edits": rb'\{\s*"format":\s*\d+,\s*"edits":',
     "atlas page": rb"(?s)<!doctype html>.*default-src 'none'.*<title>Compatibility of PyTorch CUDA extensions<",
     "page": rb"(?s)<!doctype html>.*default-src 'none'.*<title>Compatibility of ",

@@ -73,6 +73,15 @@ def allows(allowed: SpecifierSet, version: str | Version) -> bool:
         return True
 
 
+def can_all_hold(allowed: SpecifierSet) -> bool:
+    """Whether any version could meet all of these clauses. If one does, one lies at a bound or just above it."""
+    candidates = ["0"]
+    for clause in allowed:
+        bound = clause.version.removesuffix(".*")
+        candidates += [bound, ".".join(map(str, [*numbers(bound), 0, 0, 0, 1]))]
+    return any(allows(allowed, candidate) for candidate in candidates)
+
+
 def allows_python(requires_python: str | SpecifierSet | None, python: str) -> bool:
     """A Python without its patch number is allowed if any of its patches is."""
     try:

@@ -61,6 +61,21 @@ def test_a_refresh_keeps_what_is_known_and_a_new_release_inherits_nothing(atlas,
     assert answer("demo", status=1) == [[], []]
 
 
+def test_lean_builds_fill_the_gaps_and_replace_no_plain_result(atlas, docker_client):
+    project, publish, command = atlas
+    publish("1.0", KERNEL)
+    project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=ONE_LIBRARY)
+    command("atlas")
+    (plain,) = json.loads((project.folder / "results.json").read_text())["cells"]
+    matrix = {**PLAIN, "compiler": [PLAIN["compiler"], "gcc-13"]}
+    project.configure(source={"pypi": "demo"}, matrix=matrix, build={**ONE_LIBRARY, "lean": True})
+    command("atlas")
+    kept, new = json.loads((project.folder / "results.json").read_text())["cells"]
+    assert (kept, new["verdict"], new["lean"]) == (plain, "loads", True)
+    shown = command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas").stdout
+    assert "answers only for `knowngood install`" in shown
+
+
 def test_a_build_that_is_too_large_is_marked_so_and_fails_no_refresh(atlas, docker_client):
     project, _, command = atlas
     build = {**ONE_LIBRARY, "run": "sleep 600", "timeout": 3, "env": {"API_TOKEN": "not-for-the-site"}}
@@ -78,7 +93,7 @@ def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, t
     assert not [path for path in project.folder.glob("*.*") if "secret_line_of_theirs" in path.read_text()]
     found = json.loads(command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas", "--json").stdout)
     assert [[cell["patches"] for cell in found[kind]] for kind in ("matches", "failing")] == [[["port.json"]], [[]]]
-    assert "knowngood patch demo==1.1</code> gives our patch" in (tmp_path / "atlas/site/index.html").read_text()
+    assert "knowngood patch demo==1.1" in (tmp_path / "atlas/site/index.html").read_text()
 
     way = shlex.split(found["matches"][0]["patch_sources"][0])[1:]
     assert "\n+#include <cfloat>\n" in command(*way).stdout

@@ -84,7 +84,9 @@ def test_a_requirement_with_an_address_is_not_looked_for_on_the_index(venv, exte
 
 def test_a_release_that_is_known_to_be_for_another_torch_is_passed_over(extensions, server, own_index):
     server.serve_project("/simple", "torchcodec", dict(extensions.wheel("torchcodec", v, FITS) for v in ("0.5", "0.7")))
-    answer = json.loads(knowngood("lookup", "torchcodec", "--torch", "2.7.1", "--json", env=own_index).stdout)
+    answer = json.loads(
+        knowngood("lookup", "torchcodec", "--wheels", "--torch", "2.7.1", "--json", env=own_index).stdout
+    )
     assert [match["version"] for match in answer["matches"]] == ["0.5"]
 
 

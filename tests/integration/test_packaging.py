@@ -27,7 +27,8 @@ def test_init_then_run_outside_the_checkout(origin, project, git, tmp_path):
     wanted = next(tmp_path.glob("dist/*.whl")) if origin == "wheel" else f"git+{ROOT.as_uri()}"
     run(uv.find_uv_bin(), "pip", "install", "--python", "env", wanted)
     carried = {path.name for path in tmp_path.glob("env/lib/*/site-packages/knowngood/atlas_results/*/*")}
-    assert carried == {"results.json", "ported.json", "port.json", "matrix.yaml", "checks.py"}
+    of_wheels = {"imports.json", "wheels.yaml", "first_use.py"}
+    assert carried == {"results.json", "ported.json", "port.json", "matrix.yaml", "checks.py", *of_wheels}
     project.write(
         {"k.cu": KERNEL, "Makefile": "libk.so: k.cu\n\tnvcc -arch=sm_80 -shared -Xcompiler -fPIC k.cu -o $@\n"}
     )

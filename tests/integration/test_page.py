@@ -1,17 +1,19 @@
 """The page, in real Chromium."""
 
 import itertools
+import json
 import shutil
 from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.project import ROOT
-from support.results import atlas_entry, cell, grid, with_a_library_for_sm_80_alone
+from support.project import knowngood
+from support.results import atlas_entry, cell, grid, small_atlas, with_a_library_for_sm_80_alone, write_atlas
 from support.skipping import skip_unless_ci
 
 from knowngood.config.values import normalize_pattern
 from knowngood.files import write_atomically
+from knowngood.finding import Hazard
 from knowngood.model import Results
 from knowngood.report.atlas_site import AtlasSite
 from knowngood.report.pages import write_reports
@@ -128,17 +130,71 @@ def test_text_stays_text(show):
     assert page.locator("img").count() == 0
 
 
-def test_the_atlass_front_page_fits_a_phone_and_leads_to_each_cell(browser, tmp_path):
-    AtlasSite(tmp_path, ROOT / "atlas").write([atlas_entry(), atlas_entry("a-package-with-a-very-long-name")])
-    page = browser.new_page(viewport={"width": 360, "height": 700})
-    page.goto((tmp_path / "index.html").as_uri())
+@pytest.fixture
+def atlas_page(browser, tmp_path):
+    entries, wheels = small_atlas()
+    hazard = Hazard(cause="race", message="<i>it races</i>", evidence="", fix="", blame="source")
+    audited = [each.but(hazards=[hazard]) if each.verdict == "verified" else each for each in entries[0].cells]
+    entries = [entries[0].but(cells=audited), atlas_entry("a-package-with-a-very-long-name")]
+    write_atlas(tmp_path / "atlas", entries, wheels)
+    AtlasSite(tmp_path / "site", tmp_path / "atlas").write(entries, wheels)
+    context = browser.new_context(viewport={"width": 360, "height": 700}, has_touch=True)
+    page, problems = context.new_page(), []
+    page.on("pageerror", problems.append)
+    page.goto((tmp_path / "site/index.html").as_uri())
+    yield page
+    context.close()
+    assert not problems
+
+
+def test_a_square_of_the_atlas_opens_what_was_proved_and_leads_to_its_cell(atlas_page):
+    page, dialog = atlas_page, atlas_page.locator("dialog")
     assert page.locator("tr").first.locator("th").all_inner_texts() == ["torch", "2.11", "2.10", "2.9", "2.8", "2.7"]
-    assert page.locator("tr").nth(1).locator("td").all_inner_texts() == ["✗", "·", "✓✓", "(✓)", "✓"]
-    assert "demo with torch 2.11: <b>gone</b>" in page.inner_text("main")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.locator("td a.failed").first.click()
+    assert page.locator("[data-package=demo] td").all_inner_texts() == ["✗", "·", "✓✓!", "(✓)", "✓"]
+    opens = {
+        ("ops", "2.7"): [
+            "tested 2026-01-02",
+            "install torch==2.7.1 ops==1",
+            "<b>for another</b>",
+            "undefined symbol: x",
+        ],
+        ("demo", "2.9"): ["NVIDIA H100", "<i>it races</i> (hazard: race)"],
+        ("demo", "2.11"): ["removed-api: <b>gone</b>"],
+    }
+    for (package, torch), texts in opens.items():
+        page.keyboard.press("Escape")
+        page.locator(f'[data-package={package}] [data-torch="{torch}"]').tap()
+        for text in texts:
+            expect(dialog).to_contain_text(text)
+    page.get_by_text("All about this cell").tap()
     expect(page.locator("dialog")).to_contain_text("removed-api")
-    page.close()
+    assert page.url.endswith("/demo/index.html#cell=torch2.11.0")
+
+
+@pytest.mark.parametrize(
+    ("packages", "gpu"),
+    [
+        (["demo", "engine", "ops"], ""),
+        (["engine", "ops"], "RTX 5090"),
+        (["old", "ops"], "A100"),
+        (["engine", "old"], ""),
+    ],
+)
+def test_the_atlass_form_fits_a_phone_and_gives_the_commands_of_lookup(atlas_page, tmp_path, packages, gpu):
+    page = atlas_page
+    page.select_option("[name=gpu]", gpu)
+    for package in packages:
+        page.get_by_role("checkbox", name=package, exact=True).tap()
+    arguments = [*packages, "--from", tmp_path / "atlas", "--json", *(["--gpu", gpu] if gpu else [])]
+    matches = json.loads(knowngood("lookup", *arguments, status=None).stdout)["matches"]
+    page.reload()  # the address holds the question
+    assert page.locator(".proved pre").all_text_contents() == [match["install"][0] for match in matches]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    if matches:
+        page.get_by_text("Copy").first.tap()
+        assert page.evaluate("getSelection().toString()").strip() == matches[0]["install"][0]
+    page.select_option("[name=torch]", "2.11.0")
+    expect(page.locator("#answer")).to_contain_text("Not with torch 2.11.0")
 
 
 def test_a_green_cell_links_to_its_wheel_with_a_command_for_where_the_page_lies(show, tmp_path):

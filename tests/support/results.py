@@ -2,10 +2,13 @@
 
 import itertools
 
+from knowngood.files import write_atomically
 from knowngood.finding import Finding
 from knowngood.model import Artifact, CellResult, Gpu, Results, Source, cell_id
 from knowngood.results.atlas import AtlasEntry
+from knowngood.results.atlas_wheels import TorchSearch, WheelImport, WheelRelease, WheelResults
 from knowngood.results.gaps import with_gaps_described
+from knowngood.results.store import as_json
 
 
 def cell(axes, verdict, cause=None, text="it fails", **more):
@@ -63,3 +66,43 @@ def atlas_entry(package="demo", **installation):
     gaps = [{"id": f"torch{torch}", "axes": {"torch": torch}} for torch in ("2.8.0", "2.10.0")]
     fields = {"package": package, "project": f"{package} 1.0", "installation": installation}
     return with_gaps_described(AtlasEntry(cells=cells, never_tested=gaps, **fields))
+
+
+def wheel_results(package, works, requires=None, archs=("sm_80", "sm_120"), fails=None):
+    """`works` and `fails` give the releases for each torch, and `requires` the requirements of each release."""
+    imports, common = [], {"cuda": "12.8", "python": "3.12", "settings": "", "tested_at": "2026-01-02T03:04:05Z"}
+    skew = Finding(cause="torch-version-skew", message="<b>for another</b>", evidence="", fix="", blame="combination")
+    for torch, versions in works.items():
+        imports += [WheelImport(version=each, torch=torch, verdict="loads", **common) for each in versions]
+    for torch, versions in (fails or {}).items():
+        failure = {"verdict": "unresolved", "findings": [skew], "error": "undefined symbol: x"}
+        imports += [WheelImport(version=each, torch=torch, **failure, **common) for each in versions]
+    releases = []
+    for version in sorted({tried.version for tried in imports}):
+        wheel = {"file": f"{package}-{version}.whl", "sha256": version, "pythons": ["3.10+"], "archs": list(archs)}
+        releases.append(
+            WheelRelease(name=package, version=version, requires=(requires or {}).get(version, []), **wheel)
+        )
+    searches = []
+    for torch in {tried.torch for tried in imports}:
+        why_none = None if works.get(torch) else "none works"
+        searches.append(TorchSearch(torch=torch, newest=releases[-1].version, why_none=why_none))
+    return WheelResults(wheels_of=package, searches=searches, releases=releases, imports=imports)
+
+
+def small_atlas():
+    """Two packages of wheels, of which `engine` pins `ops`, and one for old GPUs. `demo` is built from source."""
+    requires = {"1": ["ops==1"], "2": ["ops==2", "numpy>=2"], "3": ["ops==9"]}
+    return [atlas_entry()], [
+        wheel_results("ops", {"2.7.1": "1", "2.9.1": "32", "2.11.0": "4"}, fails={"2.7.1": "4"}),
+        wheel_results("engine", {"2.7.1": "1", "2.9.1": "2", "2.11.0": "3"}, requires),
+        wheel_results("old", {"2.9.1": "1"}, {"1": ["numpy<2"]}, archs=["sm_80"], fails={"2.11.0": "1"}),
+    ]
+
+
+def write_atlas(folder, entries, wheels):
+    for entry in entries:
+        write_atomically(folder / entry.package / "results.json", as_json(entry))
+    for results in wheels:
+        write_atomically(folder / results.package / "imports.json", results.as_json())
+    return folder

@@ -212,6 +212,7 @@ def test_committed_results_open_and_name_no_folder_of_a_machine():
     paths = [*ROOT.glob("reports/**/results.json"), *ROOT.glob("atlas/*/results.json")]
     for path in (path for path in paths if "cells" not in path.parts):
         assert read_results(path).cells
+    for path in [*(path for path in paths if "cells" not in path.parts), *ROOT.glob("atlas/*/imports.json")]:
         # A cell's own folders are under /work, and Python's compiler flags name conda-forge's build folder.
         assert not re.search(r"(?<!/work)/(home|root|tmp)/(?!conda/feedstock_root/)|\.cache", path.read_text())
 

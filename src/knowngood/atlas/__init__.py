@@ -1,4 +1,4 @@
-"""Maintains the atlas, our results for published packages. `refresh` builds their cells; `ports` patches red ones.
+"""Maintains the atlas, our results for published packages. `refresh` takes them in turn.
 
 `results/atlas.py` reads what this package stores.
 """

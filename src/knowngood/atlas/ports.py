@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from knowngood.atlas.refresh import AtlasPackage
+from knowngood.atlas.source_package import BuiltPackage
+from knowngood.causes import Cause
 from knowngood.config.edit import config_with
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
@@ -35,7 +36,7 @@ from knowngood.verdicts import FAILED
 _HOW_TO_PORT = "to port it yourself: knowngood init --pypi NAME && knowngood fix"
 
 
-def port_package(package: AtlasPackage, options: RunOptions, progress: Progress) -> None:
+def port_package(package: BuiltPackage, options: RunOptions, progress: Progress) -> None:
     """Searches for a port if the package's red cells have changed, and builds the cells that the port fixes.
 
     A port is offered only for those cells, so no green cell has to be built with it.
@@ -44,7 +45,10 @@ def port_package(package: AtlasPackage, options: RunOptions, progress: Progress)
         return
     entry = read_entry(package.folder / RESULTS)
     failed = [cell for cell in entry.cells if cell.verdict in FAILED and not cell.stale]
-    red_cells = [cell for cell in failed if not cell.fails_whatever_the_versions]
+    # No edit brings back a file that the sdist lacks.
+    red_cells = [
+        cell for cell in failed if not (cell.fails_whatever_the_versions or cell.cause == Cause.SOURCE_MISSING)
+    ]
     red_fingerprints = {cell.id: str(cell.fingerprint) for cell in red_cells}
     empty = entry.but(cells=[], never_tested=[])
     ported = entry.ported or empty
@@ -64,16 +68,16 @@ def port_package(package: AtlasPackage, options: RunOptions, progress: Progress)
         write_own(path, as_json(_with_settings_named(ported, entry).but(tried=tried)))
 
 
-def _run_ported_cells(package: AtlasPackage, fixed: Sequence[str], options: RunOptions, progress: Progress) -> None:
+def _run_ported_cells(package: BuiltPackage, fixed: Sequence[str], options: RunOptions, progress: Progress) -> None:
     # This empties the profile's part of the lock, so that it takes the release and versions of the plain cells.
     Lock(package.project.lock_path, PORTED, IndexAccess.NEVER, progress).save(whole_matrix=True)
     stored = Store(package.store.folder / PORTED).read().cells
     on_a_gpu = [cell.id for cell in stored if ran_on_a_gpu(cell)]
-    AtlasPackage(package.folder, IndexAccess.IF_UNLOCKED, progress, [*fixed, *on_a_gpu]).fill_gaps(options)
+    BuiltPackage(package.folder, IndexAccess.IF_UNLOCKED, progress, [*fixed, *on_a_gpu]).fill_gaps(options)
 
 
 def _find_port(
-    package: AtlasPackage, red_cells: Sequence[CellResult], options: RunOptions, progress: Progress
+    package: BuiltPackage, red_cells: Sequence[CellResult], options: RunOptions, progress: Progress
 ) -> list[str]:
     """Searches for a port and saves it. Returns the ids of the cells that it fixes."""
     outcome, bases = search_port(package.project, package.store, red_cells, [], False, None, options, progress)
@@ -83,7 +87,7 @@ def _find_port(
     return outcome.fixed
 
 
-def _save_port(port: Port, bases: Sequence[Snapshot], package: AtlasPackage) -> None:
+def _save_port(port: Port, bases: Sequence[Snapshot], package: BuiltPackage) -> None:
     """The edits go into port.json, and the settings into the config's `ported` profile."""
     profile: dict[str, object] = {"build": port.build} if port.build else {}
     require_replaceable(package.folder / PORT, "edits", "move it away")

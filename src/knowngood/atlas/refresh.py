@@ -1,38 +1,32 @@
 """Refreshing the atlas within a time budget.
 
-Every package gets each step before any gets the next: its newest cell, its boundaries, its port, and then its gaps.
+It goes torch by torch, so that a small disk need hold only one at a time, and the most used come first.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from knowngood.builds.settings import force_switches
+from knowngood.atlas.ports import port_package
+from knowngood.atlas.source_package import BuiltPackage
+from knowngood.atlas.wheel_package import WheelPackage
+from knowngood.atlas.wheel_trials import WheelTrials
 from knowngood.causes import Cause
-from knowngood.config.load import load_project
-from knowngood.config.values import suggestion
+from knowngood.config.values import suggestion, value_matches
 from knowngood.errors import FormatError, KnowngoodError, StoppedError, UsageError
-from knowngood.model import CellResult, Results, Untested
-from knowngood.own_files import write_own
 from knowngood.plan.lock import IndexAccess
-from knowngood.plan.patching import identity_of
-from knowngood.plan.planner import Plan, PlannedCell, Planner
 from knowngood.progress import Progress
-from knowngood.requirements import name_of, parse_requirement
-from knowngood.results.atlas import PORTED, PORTED_RESULTS, AtlasEntry, Installation, read_entry
-from knowngood.results.gaps import with_gaps_described
-from knowngood.results.precedence import ResultOrigin
-from knowngood.results.store import RESULTS, Store, as_json
-from knowngood.run.identity import settings_of
-from knowngood.run.matrix import run_matrix
+from knowngood.requirements import name_of
+from knowngood.results.atlas import CONFIG, read_entry
+from knowngood.results.atlas_wheels import WHEELS_CONFIG
+from knowngood.results.store import RESULTS
 from knowngood.run.session import RunOptions
-from knowngood.verdicts import Verdict
-from knowngood.versions import natural_key
+from knowngood.versions import minor_of, natural_key
 
-CONFIG = "matrix.yaml"
-_RefreshStep = Callable[["AtlasPackage", RunOptions], None]
+_MOST_USED_TORCHES = ("2.7", "2.10", "2.11")
 
 
 @dataclass
@@ -42,180 +36,150 @@ class RefreshReport:
 
 
 def refresh(
-    folders: Sequence[Path], access: IndexAccess, options: RunOptions, port: _RefreshStep, progress: Progress
+    folders: Sequence[Path], only_torch: Sequence[str], access: IndexAccess, options: RunOptions, progress: Progress
 ) -> RefreshReport:
-    """A package that gets no turn, or that can't be planned, keeps its lock and its results."""
-    packages: dict[Path, AtlasPackage] = {}
-    report = RefreshReport()
+    """A package that can't be planned keeps its lock and its results. `only_torch` are versions or ranges."""
+    with contextlib.ExitStack() as stack:
+        run = _Refresh(options, progress)
+        trials = WheelTrials(options, stack, progress)
+        for folder in folders:
+            run.add(folder, access, trials)
+        if only_torch:
+            run.only(only_torch)
+        else:
+            run.everything()
+        return run.finish()
 
-    def run_step(step: _RefreshStep, folder: Path) -> None:
-        if folder in report.stopped:
-            return
+
+class _Refresh:
+    def __init__(self, options: RunOptions, progress: Progress) -> None:
+        self._options, self._progress = options, progress
+        self._built: dict[Path, BuiltPackage] = {}
+        self._wheels: dict[Path, WheelPackage] = {}
+        self._report = RefreshReport()
+
+    @contextlib.contextmanager
+    def _alone(self, folder: Path) -> Iterator[None]:
+        """After one package's trouble, the others go on."""
         try:
-            if folder not in packages:
-                packages[folder] = AtlasPackage(folder, access, progress)
-            step(packages[folder], options)
+            yield
         except StoppedError:
             raise
-        except KnowngoodError as error:  # the other packages go on
-            report.stopped[folder] = error
+        except KnowngoodError as error:
+            self._report.stopped[folder] = error
+            self._built.pop(folder, None)
+            self._wheels.pop(folder, None)
 
-    steps = [AtlasPackage.run_newest, AtlasPackage.run_boundaries, port]
-    if options.deadline is not None:
-        steps.append(AtlasPackage.fill_gaps)
-    for step in steps:
-        for folder in folders:
-            if packages and options.is_out_of_time:
-                break
-            progress.note(folder.name)
-            run_step(step, folder)
+    def add(self, folder: Path, access: IndexAccess, trials: WheelTrials) -> None:
+        with self._alone(folder):
+            if (folder / CONFIG).exists():
+                self._built[folder] = BuiltPackage(folder, access, self._progress)
+            else:
+                self._wheels[folder] = WheelPackage(folder, trials, access is IndexAccess.ALWAYS, self._progress)
 
-    for folder, package in packages.items():
+    @property
+    def _torches(self) -> list[str]:
+        """The last patch of each release comes before the other patches, and else the newest is first."""
+        torches: set[str] = set()
+        for package in self._built.values():
+            torches |= package.torches
+        for folder, wheels in list(self._wheels.items()):
+            with self._alone(folder):
+                torches |= wheels.torches
+        oldest_first = sorted(torches, key=natural_key)
+        last_patches = list({minor_of(torch): torch for torch in oldest_first}.values())
+        others = [torch for torch in oldest_first if torch not in last_patches]
+        return [*reversed(last_patches), *reversed(others)]
+
+    def only(self, patterns: Sequence[str]) -> None:
+        torches, chosen = self._torches, []
+        for pattern in patterns:
+            matching = [torch for torch in torches if value_matches("torch", pattern, torch)]
+            if torches and not matching:
+                raise UsageError(f"--torch {pattern}: none of these packages has such a torch in its config")
+            chosen += matching
+        self._go_through(dict.fromkeys(chosen), builds=True)
+
+    def everything(self) -> None:
+        torches = self._torches
+        first = [next((torch for torch in torches if minor_of(torch) == minor), "") for minor in _MOST_USED_TORCHES]
+        first = list(dict.fromkeys(filter(None, [*first, *torches[:1]])))
+        self._go_through(first, builds=True)
+        self._for_each_built(BuiltPackage.run_newest, even_late=True)
+        self._for_each_built(BuiltPackage.run_boundaries)
+        self._for_each_built(self._port)
+        fills_gaps = self._options.deadline is not None
+        self._go_through([torch for torch in torches if torch not in first], builds=fills_gaps)
+        if fills_gaps:
+            self._for_each_built(BuiltPackage.fill_gaps)
+
+    def finish(self) -> RefreshReport:
+        built = dict(self._built)
         # Once more: for red cells that were found in the gaps, and to publish newer results from a GPU.
-        run_step(port, folder)
-        for cell, cause in package.errors.items():
-            # A config limits the time of a build that is too large for the atlas, and the site says so.
-            if cause != Cause.TIMEOUT:
-                report.unfinished.add(f"{folder.name} {cell}")
-    return report
+        self._for_each_built(self._port, even_late=True)
+        for folder, package in built.items():
+            for cell, cause in package.errors.items():
+                # A config limits the time of a build that is too large for the atlas, and the site says so.
+                if cause != Cause.TIMEOUT:
+                    self._report.unfinished.add(f"{folder.name} {cell}")
+        return self._report
+
+    def _port(self, package: BuiltPackage, options: RunOptions) -> None:
+        port_package(package, options, self._progress)
+
+    def _for_each_built(self, step: Callable[[BuiltPackage, RunOptions], None], even_late: bool = False) -> None:
+        """`even_late` is for a step that has results to publish, also when no cell may start any more."""
+        for folder, package in list(self._built.items()):
+            if even_late or not self._options.is_out_of_time:
+                self._progress.note(folder.name)
+                with self._alone(folder):
+                    step(package, self._options)
+
+    def _go_through(self, torches: Iterable[str], builds: bool) -> None:
+        for torch in torches:
+            self._import_wheels(torch)
+            for folder, package in list(self._built.items()):
+                if builds and torch in package.torches and not self._options.is_out_of_time:
+                    self._progress.note(folder.name)
+                    with self._alone(folder):
+                        package.run_torch(torch, self._options)
+
+    def _import_wheels(self, torch: str) -> None:
+        """The newest release of each, and then those that the others require, so that they can go together."""
+        requirements = []
+        for folder, package in list(self._wheels.items()):
+            if torch in package.torches and not self._options.is_out_of_time:
+                with self._alone(folder):
+                    package.run_torch(torch)
+                    requirements += package.requirements_with(torch)
+        for requirement in requirements:
+            for folder, package in list(self._wheels.items()):
+                is_required = name_of(requirement) in package.names and torch in package.torches
+                if is_required and not self._options.is_out_of_time:
+                    with self._alone(folder):
+                        package.run_as_required(requirement.specifier, torch)
 
 
 def package_folders(atlas: Path, names: Sequence[str]) -> list[Path]:
     """The named packages, or all. The least recently tested come first, so that each has its turn on some night."""
-    folders = {canonicalize_name(path.parent.name): path.parent for path in sorted(atlas.glob(f"*/{CONFIG}"))}
+    configs = sorted([*atlas.glob(f"*/{CONFIG}"), *atlas.glob(f"*/{WHEELS_CONFIG}")])
+    folders = {canonicalize_name(path.parent.name): path.parent for path in configs}
     if not folders:
         raise UsageError(f"{atlas} holds no package", f"start one with `knowngood init --pypi NAME {atlas}/NAME`")
     for name in names:
         if canonicalize_name(name) not in folders:
             raise UsageError(f"{atlas} has no package {name}", suggestion(name, folders))
-    named = {folders[canonicalize_name(name)] for name in names}
-    return sorted(named or folders.values(), key=_last_tested)
+    chosen = {folders[canonicalize_name(name)] for name in names} or folders.values()
+    for folder in chosen:
+        if (folder / CONFIG).exists() and (folder / WHEELS_CONFIG).exists():
+            message = f"{folder} has both {CONFIG} and {WHEELS_CONFIG}"
+            raise UsageError(message, "keep the first to build it from source, or the second to import its wheels")
+    return sorted(chosen, key=_last_tested)
 
 
 def _last_tested(folder: Path) -> tuple[str, str]:
     try:
         cells = read_entry(folder / RESULTS).cells
-    except (OSError, FormatError):  # the package is new, or refreshing it will report the damage
+    except (OSError, FormatError):  # the package is new or has only wheels, or refreshing it will report the damage
         cells = []
     return max((cell.tested_at or "" for cell in cells), default=""), folder.name
-
-
-class AtlasPackage:
-    """One folder of the atlas. Runs write to its reports/, as in any project, and `_publish` copies from there."""
-
-    def __init__(self, folder: Path, access: IndexAccess, progress: Progress, ported: Collection[str] = ()) -> None:
-        """With `ported`, a list of cell ids, it stands for those cells under the profile that applies our port."""
-        self.folder = folder
-        self._progress = progress
-        self.errors: dict[str, str | None] = {}  # the cause of each cell that ended in an error
-        if ported:
-            self.project = load_project(folder / CONFIG, PORTED)
-            self.store = Store(folder.resolve() / "reports" / PORTED)
-            self._published = folder / PORTED_RESULTS
-        else:
-            self.project = load_project(folder / CONFIG, None)
-            self.store = Store(folder.resolve() / "reports")
-            self._published = folder / RESULTS
-
-        release = self.project.config.source.pypi
-        self._name = parse_requirement(release).name if release else ""
-        if canonicalize_name(self._name) != canonicalize_name(folder.name):
-            message = f"an atlas takes releases from the index: give {{pypi: {folder.name}}}"
-            raise self.project.error(["source"], message)
-        self._plan = self._make_plan(access, ported)
-        if self._published.exists():
-            self.store.change(self._with_published_results)
-
-    def _make_plan(self, access: IndexAccess, ported: Collection[str]) -> Plan:
-        planner = Planner(self.project, access, [self.store.folder], self._progress)
-        cells, _ = planner.select([])
-        if ported:
-            cells = [cell for cell in cells if cell.id in ported]
-        plan = planner.plan(cells, [])
-        planner.lock.save(whole_matrix=True)
-        return replace(plan, seeks_boundaries=self.project.config.sample == "boundaries" and not ported)
-
-    def _with_published_results(self, stored: Results) -> Results:
-        """A new checkout has no reports/, so the store starts from what was published."""
-        published = read_entry(self._published).cells
-        return self.store.combine(stored, published, ResultOrigin.ELSEWHERE).but(profile=self.project.profile)
-
-    def run_newest(self, options: RunOptions) -> None:
-        runnable = [planned for planned in self._plan.cells if planned.can_run]
-        newest = max(runnable, key=lambda planned: natural_key(planned.cell.id), default=None)
-        # Cells that can't run cost nothing, so they get their verdicts now too.
-        self._run(lambda planned: planned is newest or not planned.can_run, replace(options, fills_gaps=False))
-
-    def run_boundaries(self, options: RunOptions) -> None:
-        self.fill_gaps(replace(options, fills_gaps=False))
-
-    def fill_gaps(self, options: RunOptions) -> None:
-        self._run(lambda planned: planned.cell.id not in self.errors, options)
-
-    def _run(self, is_selected: Callable[[PlannedCell], bool], options: RunOptions) -> None:
-        selected = [planned for planned in self._plan.cells if is_selected(planned)]
-        unselected = [planned.cell for planned in self._plan.cells if not is_selected(planned)]
-        plan = replace(self._plan, cells=selected, unselected=unselected)
-        try:
-            answered = run_matrix(plan, replace(options, keeps_results=True), self.store, self._progress)
-        finally:
-            self._publish()
-        for cell in self.store.read().cells:
-            if cell.id in answered and cell.verdict is Verdict.ERROR:
-                self.errors[cell.id] = cell.cause
-
-    def _publish(self) -> None:
-        release = self._plan.cells[0].snapshot.info.name
-        known = [cell.last_known or cell for cell in self.store.read().cells]
-        cells = [_as_published(cell, release) for cell in known if self._still_holds(cell)]
-        ids = {cell.id for cell in cells}
-        untested = [Untested(**planned.cell.model_dump()) for planned in self._plan.cells if planned.cell.id not in ids]
-        entry = AtlasEntry(
-            package=self._name,
-            project=release,
-            config=CONFIG,
-            installation=_installation(self._plan),
-            cells=cells,
-            never_tested=untested,
-        )
-        write_own(self._published, as_json(with_gaps_described(entry)))
-
-    def _still_holds(self, cell: CellResult) -> bool:
-        """A result outlives a new release of the package, but not a change to our config, port or `compare` file."""
-        if not cell.inputs or not cell.source:
-            return True
-        snapshot = self._plan.cells[0].snapshot
-        if cell.inputs.components.get("patches") != identity_of(snapshot.patches):
-            return False
-        # If the same release has another fingerprint, our `compare` file has changed.
-        if cell.source.name == snapshot.info.name and cell.inputs.source != snapshot.info.fingerprint:
-            return False
-        return cell.inputs.settings == settings_of(self._plan.project.config)
-
-
-def _as_published(cell: CellResult, release: str) -> CellResult:
-    """Drops the log's lines, which quote the package's code.
-
-    Only a result for another release is stale here. A newer patch of a tool leaves a result true for its date.
-    """
-    is_of_another_release = bool(cell.source and cell.source.name != release)
-    if cell.patches and cell.source:
-        cell = cell.but(patch_sources=[f"knowngood patch {cell.source.name.replace(' ', '==')}"])
-    return cell.but(log=None, log_excerpt=None, reused=False, loaded_with=[], stale=is_of_another_release)
-
-
-def _installation(plan: Plan) -> Installation:
-    build = plan.project.config.build
-    secrets = plan.project.secrets
-    planned = plan.cells[0]
-    requires = build.requires
-    if build.kind == "wheel":
-        requires = [*planned.traits.requires, *requires]
-    return Installation(
-        builds_on_first_use=build.kind == "jit",
-        is_prebuilt=build.prebuilt,
-        requires=[text for text in requires if name_of(text) != "torch"],
-        conda=build.conda,
-        env=force_switches(planned.snapshot, planned.traits, build) | secrets.hide_variables(build.env),
-        args=[secrets.hide(argument) for argument in build.args],
-    )

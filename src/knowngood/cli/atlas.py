@@ -1,20 +1,25 @@
 """`knowngood atlas` refreshes the atlas's results, and renders its site."""
 
 import argparse
-import functools
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from knowngood.atlas.ports import port_package
+from knowngood.atlas.changes import changes_between, standings_of
 from knowngood.atlas.refresh import RefreshReport, package_folders, refresh
 from knowngood.cli import console
 from knowngood.cli import options as shared
+from knowngood.config.values import normalize_pattern
 from knowngood.errors import EXIT_ERROR, EXIT_USAGE, ConfigError, FormatError
+from knowngood.files import Document
 from knowngood.plan.lock import IndexAccess
 from knowngood.platforms import require_supported_platform
 from knowngood.report.atlas_site import AtlasSite
 from knowngood.report.summary import counts
-from knowngood.report.text import shortest_path
-from knowngood.results.atlas import entry_paths, read_entry
+from knowngood.report.text import plural, printable, shortest_path
+from knowngood.results.atlas import Atlas, read_entry
+from knowngood.results.atlas_changes import add_changes, read_changes
+from knowngood.results.atlas_wheels import IMPORTS, WheelResults, read_wheel_results
+from knowngood.results.store import RESULTS
 from knowngood.run.session import RunOptions
 
 EXAMPLES = [
@@ -24,9 +29,18 @@ EXAMPLES = [
 ]
 
 
+def _torch_pattern(text: str) -> str:
+    try:
+        return normalize_pattern("torch", text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path("atlas"), metavar="DIR", help="default: atlas/")
     parser.add_argument("--package", action="append", default=[], metavar="NAME", help="only this one; repeat for more")
+    text = "only this torch or range, with no gap left in it; repeat it for more, in the order to take them"
+    parser.add_argument("--torch", type=_torch_pattern, action="append", default=[], metavar="V", help=text)
     parser.add_argument("--budget", type=shared.seconds, metavar="DURATION", help="start no cell after this time")
     parser.add_argument("--cache-limit", type=shared.byte_size, metavar="SIZE", help="keep the cache within this")
     parser.add_argument("--site", type=Path, metavar="DIR", help="where the site goes; default: site/ in the atlas")
@@ -39,16 +53,20 @@ def execute(options: argparse.Namespace) -> int:
     folders = package_folders(options.folder, options.package)
     site = AtlasSite(options.site or options.folder / "site", options.folder)
     site.require_ours()  # before hours of builds
-    report = RefreshReport() if options.site_only else _refresh(folders, options)
-    entries = []
-    for path in entry_paths(options.folder).values():
-        try:
-            entries.append(read_entry(path))
-        except FormatError as error:
-            report.stopped.setdefault(path.parent, error)
-    site.write(entries)
+    read_changes(options.folder)  # for a damaged file to be refused before them too
+    report, changes = RefreshReport(), []
+    if not options.site_only:
+        before = standings_of(Atlas(options.folder))
+        report = _refresh(folders, options)
+        changes = changes_between(before, standings_of(Atlas(options.folder)))
+        add_changes(options.folder, changes)
+    entries = _readable(options.folder.glob(f"*/{RESULTS}"), read_entry, report)
+    wheels = _readable(options.folder.glob(f"*/{IMPORTS}"), read_wheel_results, report)
+    site.write(entries, wheels, read_changes(options.folder))
 
     lines = [f"{entry.project}: {counts(entry.all_cells)}" for entry in entries]
+    lines += map(_summary_of, wheels)
+    lines += [printable(str(change)) for change in changes]
     lines += [f"error: {cell} did not finish" for cell in sorted(report.unfinished)]
     lines.append(f"site: {shortest_path(site.folder / 'index.html')}")
     console.show("\n".join(lines))
@@ -63,10 +81,24 @@ def execute(options: argparse.Namespace) -> int:
     return EXIT_ERROR if report.unfinished or report.stopped else 0
 
 
+def _readable(paths: Iterable[Path], read: Callable[[Path], Document], report: RefreshReport) -> list[Document]:
+    documents = []
+    for path in sorted(paths):
+        try:
+            documents.append(read(path))
+        except FormatError as error:
+            report.stopped.setdefault(path.parent, error)
+    return documents
+
+
+def _summary_of(results: WheelResults) -> str:
+    working = [search for search in results.searches if not search.why_none]
+    return f"{results.package}: a wheel works with {len(working)} of {plural(len(results.searches), 'torch release')}"
+
+
 def _refresh(folders: list[Path], options: argparse.Namespace) -> RefreshReport:
     require_supported_platform()
     run_options = RunOptions(engine=options.engine, cache_limit=options.cache_limit, deadline=shared.deadline(options))
     access = IndexAccess.ALWAYS if options.update else IndexAccess.IF_UNLOCKED
     with console.progress_display() as progress:
-        port = functools.partial(port_package, progress=progress)
-        return refresh(folders, access, run_options, port, progress)
+        return refresh(folders, options.torch, access, run_options, progress)

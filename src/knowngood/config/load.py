@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import ValidationError
 
-from knowngood.config.schema import Config
+from knowngood.config.schema import Config, Section
 from knowngood.config.secrets import alias_secret_axes, find_secrets, hide_in_reasons, secrets_in_addresses
 from knowngood.config.values import suggestion
 from knowngood.config.yaml_tree import Map, Steps, error_at, merged, read_tree
@@ -15,6 +16,8 @@ from knowngood.errors import ConfigError, UsageError
 from knowngood.messages import Interpreter
 from knowngood.model import AXES
 from knowngood.redaction import Secrets, hide_everywhere
+
+Keys = TypeVar("Keys", bound=Section)
 
 _PLAIN_MESSAGES = {
     "string_type": "expected one value, not a list, a map or nothing",
@@ -75,9 +78,10 @@ def load_project(path: Path, profile: str | None = None) -> Project:
     return by_profile[profile]
 
 
-def _validate(path: Path, tree: Map, profile: str | None, secrets: Secrets) -> Project:
+def validated(model: type[Keys], path: Path, tree: Map, secrets: Secrets) -> Keys:
+    """Raises a ConfigError that names the line."""
     try:
-        config = Config.model_validate(tree)
+        return model.model_validate(tree)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         steps, context = error["loc"], error.get("ctx", {})
@@ -87,7 +91,10 @@ def _validate(path: Path, tree: Map, profile: str | None, secrets: Secrets) -> P
             raise error_at(path, tree, steps[:-1], f"`{steps[-1]}` is required") from None
         message = _PLAIN_MESSAGES.get(error["type"], error["msg"].removeprefix("Value error, "))
         raise error_at(path, tree, steps, secrets.hide(message)) from None
-    project = Project(config, path, profile, tree, secrets)
+
+
+def _validate(path: Path, tree: Map, profile: str | None, secrets: Secrets) -> Project:
+    project = Project(validated(Config, path, tree, secrets), path, profile, tree, secrets)
     _check_across_sections(project)
     return project
 

@@ -10,6 +10,9 @@ from typing import Literal
 
 from knowngood.versions import numbers
 
+# Only a part of their package that few use opens these, and the package's import does not.
+OPTIONAL_LIBRARIES = ("open3d_torch_ops.so", "open3d_tf_ops.so")
+
 
 @dataclass(frozen=True)
 class KnownPackage:

@@ -18,6 +18,7 @@ from knowngood.text import decode
 
 VARIABLE = "KNOWNGOOD_WHEEL_SOURCES"
 FIELDS = ("version", "torch", "torch_minor", "torch_digits", "cuda", "cuda_major", "abi", "python", "machine")
+_OUR_TABLE = Path(__file__).with_suffix(".toml")
 _KINDS = ("index", "links", "file")
 _KEYS = ("name", "party", "packages", "source", *_KINDS)
 
@@ -35,7 +36,12 @@ def wheel_sources() -> tuple[WheelSource, ...]:
     chosen = os.environ.get(VARIABLE)
     if chosen and chosen.lower() == "none":
         return ()
-    return _read(Path(chosen).expanduser() if chosen else Path(__file__).with_suffix(".toml"))
+    return _read(Path(chosen).expanduser() if chosen else _OUR_TABLE)
+
+
+def sources_to_name() -> tuple[WheelSource, ...]:
+    """A user may reach these also where we were told not to ask them."""
+    return wheel_sources() or _read(_OUR_TABLE)
 
 
 @functools.cache

@@ -92,6 +92,9 @@ def _is_optional(failed: LoadAttempt, loading: Sequence[LoadAttempt], torch_is_c
         return False
     if any(_are_variants(failed, other) for other in loading):
         return True
+    # A wheel on Python's stable ABI may hold a further module for its builder's Python, which others do without.
+    if failed.other_python and any(".abi3." in other.file for other in loading):
+        return True
     if torch_is_cpu and not failed.links_torch and any("cpu" in other.file.rpartition("/")[2] for other in loading):
         return True
     # In a maintainer's own build, what looks like a bridge is more likely a library that was not linked.

@@ -101,7 +101,8 @@ class BinaryPackage:
         """No import starts a program that a package brings beside its libraries."""
         if self.chosen:
             return list(self.chosen)
-        libraries = [elf for elf in self.binaries if not elf.is_executable]
+        optional = packages.OPTIONAL_LIBRARIES
+        libraries = [elf for elf in self.binaries if not (elf.is_executable or elf.path.name in optional)]
         if libraries and self.is_a_package:
             return libraries
         return list(self.binaries)

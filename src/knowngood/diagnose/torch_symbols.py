@@ -228,7 +228,7 @@ class _TorchSymbol:
             predates_the_index = torch and torch.numbers < numbers(self._indexed[0])
             torch_has_it = in_every_release and not predates_the_index
 
-        if re.match(r"lib(torch|c10|shm)", missing.subject) and "ccl" not in missing.subject:
+        if re.match(r"lib(torch|c10|shm)(?![a-z])", missing.subject) and "ccl" not in missing.subject:
             return self._another_torch_was_loaded("one of torch's own libraries needs it")
         # Builds that skip CUDAExtension often forget libtorch_python, whose interface has hardly changed.
         in_torch_python = _IN_TORCH_PYTHON.match(self.key)

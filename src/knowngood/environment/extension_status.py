@@ -45,6 +45,10 @@ def _imports(copy: ImportedCopy, other: ImportedCopy) -> bool:
     return False
 
 
+def _shortfall(examined: LoadCheck) -> tuple[int, int]:
+    return len(examined.failures), sum(len(attempt.outside_libraries) for attempt in examined.failures)
+
+
 class ExtensionJudge:
     def __init__(
         self,
@@ -196,17 +200,17 @@ class ExtensionJudge:
         alone = self._host.examine(copy.package)
         if not alone.failures:
             return alone, ""
-        libraries = list(self._libraries_at_hand(copy))
+        libraries = list(self._libraries_at_hand(copy, alone))
         if not libraries:
             return alone, ""
         helped = self._host.examine(copy.package, libraries)
         if not helped.failures:
             return helped, "it needs another package's libraries, which only its own code can find"
-        if helped.suits_torch != alone.suits_torch or len(helped.failures) < len(alone.failures):
+        if helped.suits_torch != alone.suits_torch or _shortfall(helped) < _shortfall(alone):
             return helped, ""
         return alone, ""
 
-    def _libraries_at_hand(self, copy: ImportedCopy) -> Iterator[Elf]:
+    def _libraries_at_hand(self, copy: ImportedCopy, alone: LoadCheck) -> Iterator[Elf]:
         """The libraries of the packages that this one shares a folder with, and of all that those require."""
         folders = set(copy.distribution.top_level)
         related = [other for other in self._copies.values() if folders.intersection(other.distribution.top_level)]
@@ -216,6 +220,8 @@ class ExtensionJudge:
                 # torch has already loaded what it requires.
                 if name != "torch" and name in self._copies and self._copies[name] not in related:
                     related.append(self._copies[name])
+        lacking = {name for attempt in alone.failures for name in attempt.outside_libraries}
         for other in related:
-            if other is not copy and (other.is_an_extension or other.distribution.is_cuda_wheel):
+            has_what_it_lacks = any(path.name in lacking for path in other.distribution.libraries)
+            if other is not copy and (other.is_an_extension or other.distribution.is_cuda_wheel or has_what_it_lacks):
                 yield from map(read_elf, other.libraries)

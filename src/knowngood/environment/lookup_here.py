@@ -20,6 +20,7 @@ from knowngood.resolve.resolver import Request, resolve
 from knowngood.resolve.routes import commands_for_cell, install_toolkit
 from knowngood.resolve.torch_builds import cuda_of
 from knowngood.results.atlas import Atlas, AtlasEntry
+from knowngood.results.atlas_wheels import WheelResults
 from knowngood.results.lookup import Answer, Query, differences
 from knowngood.versions import TorchVersion
 
@@ -49,9 +50,15 @@ class LookupHere:
         installed = self._environment.distributions[name_of(self._wanted)]
         return bool(entry.ported) and installed.origin.address.endswith(f"/{entry.package}-{installed.version}")
 
-    def for_wheels(self, query: Query) -> tuple[WheelAnswers, list[str]]:
-        environment = self._environment
-        answers = look_up_wheels(self._wanted, query, environment.places, self._progress, environment.target)
+    def for_wheels(
+        self, query: Query, imported: WheelResults | None, known: WheelAnswers | None
+    ) -> tuple[WheelAnswers, list[str]]:
+        """`known` is the atlas's answer. It is not for a package that came from a folder, a file or a repository."""
+        environment, answers = self._environment, known
+        installed = environment.distributions.get(name_of(self._wanted))
+        if not answers or (installed and installed.origin.address):
+            places, target = environment.places, environment.target
+            answers = look_up_wheels(self._wanted, query, places, self._progress, target, imported)
         commands, notes = self._mending(), answers.notes
         if not answers.matches:
             return answers, commands

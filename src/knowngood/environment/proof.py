@@ -3,15 +3,20 @@
 import contextlib
 import itertools
 import os
+import re
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from knowngood.binary.elf import read_elf
+from knowngood.causes import Cause
 from knowngood.cell.imports import TORCH, ImportFailed, ImportOutcome, ImportRun, NotTried, import_job, try_imports
 from knowngood.cell.kernel_stage import gpu_variables
+from knowngood.diagnose.check import OF_THE_PAIR
 from knowngood.diagnose.hosts import preloaded_libraries
+from knowngood.diagnose.pasted import explain_text
 from knowngood.engines.host import HostEngine
 from knowngood.engines.protocol import Command, Engine, Mount
 from knowngood.environment.checkup import Proof
@@ -24,6 +29,7 @@ from knowngood.environment.scratch_env import changed_copy
 from knowngood.errors import BinaryError, UnavailableError
 from knowngood.fetch import containers
 from knowngood.fetch.uv import ConflictError
+from knowngood.finding import Finding
 from knowngood.messages import Loadable
 from knowngood.progress import Progress
 from knowngood.resolve.plan import InstallPlan
@@ -32,6 +38,10 @@ from knowngood.resources import PROBES
 from knowngood.run.cache_cleanup import live_scratch
 
 NEEDS_A_GPU = "it needs a GPU to be imported"
+MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
+_FIRST_ON_THE_PATH = "first"  # a folder that holds nothing but a script of ours
+_LONGEST_ERROR = 300
+_FIRST_USE = "knowngood_first_use"
 
 
 def prove(environment: Environment, plan: InstallPlan | None, on_host: bool, progress: Progress) -> Proof:
@@ -64,11 +74,23 @@ def prove(environment: Environment, plan: InstallPlan | None, on_host: bool, pro
 
 
 def import_packages(
-    environment: Environment, names: Sequence[str], engine: Engine, work: Path, gpu: bool = False
+    environment: Environment,
+    names: Sequence[str],
+    engine: Engine,
+    work: Path,
+    gpu: bool = False,
+    first_use: Path | None = None,
 ) -> Proof:
-    """Really imports these installed packages. `work` is a scratch folder, and the log goes beside it."""
+    """Really imports these installed packages. `work` is a scratch folder, and the log goes beside it.
+
+    `first_use` is a script that must run without an error too, for the last of the packages to count as imported.
+    """
     statuses = {status.name: status for status in environment.packages}
     targets_by_package = {name: list(_targets_of(name, statuses.get(name), environment)) for name in names}
+    (work / _FIRST_ON_THE_PATH).mkdir(parents=True, exist_ok=True)
+    if first_use:
+        shutil.copyfile(first_use, work / _FIRST_ON_THE_PATH / f"{_FIRST_USE}.py")
+        targets_by_package[names[-1]].append(Loadable(_FIRST_USE, "package"))
     all_targets = list(dict.fromkeys(itertools.chain(*targets_by_package.values())))
 
     run = _try_imports(all_targets, environment, engine, work, gpu)
@@ -89,9 +111,8 @@ def import_packages(
 def _try_imports(
     targets: Sequence[Loadable], environment: Environment, engine: Engine, work: Path, gpu: bool
 ) -> ImportRun:
-    (work / "empty").mkdir(parents=True, exist_ok=True)
     # The probe puts its `site` first on the path, and here the path must stay as Python made it.
-    job = import_job(f"{work}/empty", targets, bool(environment.torch), library_folders(environment))
+    job = import_job(f"{work}/{_FIRST_ON_THE_PATH}", targets, bool(environment.torch), library_folders(environment))
     job = job._replace(helps_packages=False)
 
     mounts = [Mount(work, str(work), writable=True), Mount(PROBES, str(PROBES))]
@@ -120,9 +141,27 @@ def _record(proof: Proof, name: str, status: PackageStatus | None, outcomes: Seq
         proof.imported.append(name)
 
 
+def explain_failure(name: str, error: str, environment: Environment) -> list[Finding]:
+    """Why a package did not import. Its libraries may lack several things, so what the error names comes first."""
+    status = next((status for status in environment.packages if status.name == name), None)
+    by_links = [finding.plain() for finding in status.findings] if status and status.loads is False else []
+    named = [finding for finding in by_links if (lacking := finding.symbol or finding.library) and lacking in error]
+    if named or (status and by_links and (error == status.why or by_links[0].cause in OF_THE_PAIR)):
+        return [*named, *(finding for finding in by_links if finding not in named)]
+    explained = explain_text([error], environment.host.torch).findings
+    by_text = [finding for finding in explained if finding.cause != Cause.UNKNOWN]
+    if missing := MISSING_MODULE.match(error):
+        message = f"it imports {missing[1]}, which is not installed"
+        by_text.append(Finding.of(Cause.IMPORT_ERROR, message, error, "install that too").but(module=missing[1]))
+    unexplained = Finding.of(Cause.IMPORT_ERROR, "it raises an error", error, "mend what this error names")
+    return [*by_text, *by_links] or [unexplained]
+
+
 def _error_line(error: str) -> str:
     """A SyntaxError's text begins with the place, and ends in the error."""
     lines = error.strip().splitlines() or [""]
+    if lines[0].rstrip().endswith("Error:"):  # its message starts on a later line
+        return " ".join(error.split())[:_LONGEST_ERROR]
     return lines[-1] if lines[0].startswith("File ") else lines[0]
 
 
@@ -131,7 +170,7 @@ def _targets_of(name: str, status: PackageStatus | None, environment: Environmen
     if name == "torch":
         yield TORCH
         return
-    modules = _modules_of(environment.copies[name])
+    modules = _modules_of(environment.copies[name], environment.imports.suffixes)
     if not status:  # an ordinary package may bring others for optional uses, as matplotlib brings pylab
         modules = [module for module in modules if canonicalize_name(module) == name] or modules
     for module in modules:
@@ -147,8 +186,10 @@ def _targets_of(name: str, status: PackageStatus | None, environment: Environmen
             yield Loadable(attempt.resolution.root.path, "linked")
 
 
-def _modules_of(copy: ImportedCopy) -> list[str]:
+def _modules_of(copy: ImportedCopy, suffixes: Sequence[str]) -> list[str]:
     modules = {name: place for name, place in copy.modules.items() if _is_a_module(place)}
+    for_this_python = {name: place for name, place in modules.items() if not _is_for_another_python(place, suffixes)}
+    modules = for_this_python or modules
     # Beside a real package, loose files in a folder with no library are scripts that were shipped by accident.
     with_libraries = {_top(name) for name, place in copy.modules.items() if _holds_a_library(place, copy)}
     wanted = with_libraries | {copy.distribution.name.replace("-", "_")}
@@ -158,6 +199,10 @@ def _modules_of(copy: ImportedCopy) -> list[str]:
         if not is_loose_file or _top(name) in wanted:
             chosen.append(name)
     return chosen or list(modules)
+
+
+def _is_for_another_python(place: Path, suffixes: Sequence[str]) -> bool:
+    return ".cpython-" in place.name and not place.name.endswith(suffixes[0])
 
 
 def _top(module: str) -> str:

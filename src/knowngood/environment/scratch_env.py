@@ -96,7 +96,7 @@ def _add_packages(folder: Path, site: Path, current: Collection[Path]) -> None:
 
 def _merge(source: Path, target: Path) -> None:
     if source.is_dir() and not target.exists():
-        _link_folder(str(source), str(target))
+        link_folder(str(source), str(target))
     elif source.is_dir() and target.is_dir() and not (target / "__init__.py").exists():  # a namespace package
         for entry in source.iterdir():
             _merge(entry, target / entry.name)
@@ -104,13 +104,13 @@ def _merge(source: Path, target: Path) -> None:
         link_or_copy(str(source), str(target))
 
 
-def _link_folder(source: str, target: str) -> None:
+def link_folder(source: str, target: str) -> None:
     """With one system call for a file, since torch alone has twenty thousand."""
     os.mkdir(target)
     for entry in list(os.scandir(source)):
         link = f"{target}/{entry.name}"
         if entry.is_dir():
-            _link_folder(entry.path, link)
+            link_folder(entry.path, link)
         elif entry.is_file(follow_symlinks=False):
             _link_or_copy_file(entry.path, link)
         else:

@@ -181,6 +181,19 @@ class Uv:
     def add(self, requirements: Sequence[str], target: Path, python: str) -> None:
         self._change([], requirements, [], [], target, python)
 
+    def add_beside(
+        self, torch: str, requirements: Sequence[str], prefix: Path, python: str, overrules: bool
+    ) -> dict[str, str]:
+        """Installs into an environment that has this torch, which stays. Returns the versions that were added.
+
+        With `overrules`, a package that requires another torch is installed all the same.
+        """
+        keeping = "--overrides" if overrules else "--constraints"
+        arguments = ["install", "--requirements", "in.txt", keeping, "torch.txt", "--link-mode", "hardlink"]
+        arguments += ["--prefix", str(prefix), "--python", python]
+        inputs = {"in.txt": requirements, "torch.txt": [f"torch=={torch}"]}
+        return dict(_ADDED.findall(self._start(_unresolved(requirements), arguments, inputs).stderr))
+
     def _change(
         self,
         options: list[str],

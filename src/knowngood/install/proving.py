@@ -1,25 +1,21 @@
 """Importing what is new, and all that it could have broken, in the trial environment."""
 
 import contextlib
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from knowngood.binary.archs import how_it_runs
 from knowngood.causes import Cause
 from knowngood.data.cuda_wheels import is_cuda_wheel
-from knowngood.diagnose.pasted import explain_text
 from knowngood.environment import hardware
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
-from knowngood.environment.proof import NEEDS_A_GPU, import_packages
+from knowngood.environment.proof import MISSING_MODULE, NEEDS_A_GPU, explain_failure, import_packages
 from knowngood.errors import UnavailableError
 from knowngood.finding import Finding
 from knowngood.install.workshop import Workshop
 from knowngood.requirements import name_of
 from knowngood.resolve.target import PackageStatus
-
-_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
 
 
 @dataclass(frozen=True)
@@ -54,7 +50,7 @@ def prove(
         is_needed = name in asked or (name in extensions and name in changed)
         if is_needed or (name in unasked and name not in broken_before):
             proof.failures[name] = _explain(name, error, trial, is_new=name in new)
-            if missing := _MISSING_MODULE.match(error):
+            if missing := MISSING_MODULE.match(error):
                 proof.missing_modules[name] = missing[1]
     for name, finding in _lacking_gpu_code(trial, changed, workshop.gpus.capabilities):
         proof.failures.setdefault(name, []).append(finding)
@@ -106,14 +102,7 @@ def _import(environment: Environment, names: Sequence[str], workshop: Workshop, 
 
 
 def _explain(name: str, error: str, trial: Environment, is_new: bool) -> list[Finding]:
-    status = next((status for status in trial.packages if status.name == name), None)
-    findings: list[Finding] = []
-    if status and status.loads is False:
-        findings += [finding.plain() for finding in status.findings]
-    if not findings:
-        findings = [each for each in explain_text([error], trial.host.torch).findings if each.cause != Cause.UNKNOWN]
-    if not findings:
-        findings = [Finding.of(Cause.IMPORT_ERROR, "it raises an error", error, "mend what this error names")]
+    findings = explain_failure(name, error, trial)
     version = trial.distributions[name].version if name in trial.distributions else ""
     what = "would not import" if is_new else "imports now, and would not after this"
     first = findings[0].but(message=f"{name} {version} {what}: {findings[0].message}")

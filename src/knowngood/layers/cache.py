@@ -138,4 +138,7 @@ def shrink_to(limit: int, keep: Collection[str]) -> bool:
         if used > limit and remove_layer(name):
             remove_unlinked_downloads()
             used = disk_usage(cache_root())
+    if used > limit:  # wheels that were only tried belong to no layer
+        remove_unlinked_downloads()
+        used = disk_usage(cache_root())
     return used <= limit

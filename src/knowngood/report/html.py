@@ -47,11 +47,15 @@ def render_page(
         findings={cell.id: cell.findings[0] for cell in results.cells if cell.findings},
         cross={"headers": headers, "rows": rows},
         drift=summary.drift_lines(results),
-        # No `<` survives, so no text in the data can end the script or open a comment.
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        data=embeddable(data),
         style=_read_assets("page.css"),
         script=_read_assets("lookup.js", "wheels.js", "page.js"),
     )
+
+
+def embeddable(data: object) -> str:
+    """As JSON in which no `<` survives, so that no text in it can end the script or open a comment."""
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _script_data(

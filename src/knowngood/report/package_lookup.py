@@ -1,6 +1,7 @@
 """The answer about one package, from the atlas or from its published wheels, for a terminal."""
 
 import difflib
+import itertools
 import shlex
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
@@ -10,12 +11,14 @@ from knowngood.model import CellResult
 from knowngood.report.findings import wrapped
 from knowngood.report.lookup import render_answer
 from knowngood.report.text import paragraphs, plural, printable, titled
+from knowngood.resolve.commands import install_command
 from knowngood.resolve.lookup import WheelAnswer, WheelAnswers
+from knowngood.resolve.publisher_names import NOT_TRIED_BY_US
 from knowngood.results.atlas import AtlasEntry, limits_of, release_of
 from knowngood.results.lookup import Answer, Query
 
 
-def age_of(cells: Sequence[CellResult]) -> str:
+def age_of(cells: Sequence[CellResult | WheelAnswer]) -> str:
     """When the oldest of the cells was tested, since an answer is no newer than that."""
     oldest = min((cell.tested_at[:10] for cell in cells if cell.tested_at), default=None)
     if not oldest:
@@ -26,29 +29,42 @@ def age_of(cells: Sequence[CellResult]) -> str:
     return f"tested {plural(days, 'day')} ago ({oldest})"
 
 
-def _describe_wheel(matches: list[WheelAnswer]) -> str:
+def _describe_wheel(matches: list[WheelAnswer], in_brief: bool) -> str:
     """`matches` are all for one wheel, each with another torch."""
     wheel = matches[0]
     torches = [match.axes["torch"] for match in matches]
     torch = describe_releases(torches) if len(torches) > 1 else torches[0]
     pythons = "any Python" if "any" in wheel.pythons else f"Python {', '.join(wheel.pythons)}"
     details = [f"for {pythons}"]
+    if wheel.tested_at:
+        details[0] += f"; {age_of(matches)} under Python {wheel.axes['python']}"
     if wheel.archs:
         details.append(f"device code: {', '.join(wheel.archs)}")
     details += wheel.notes
     lines = [f"  {wheel.package} {wheel.version} with torch {torch}"]
-    lines += [wrapped(detail, "    ") for detail in details]
+    if not in_brief:
+        lines += [wrapped(detail, "    ") for detail in details]
     lines += [f"      {command}" for command in wheel.install]
     return printable("\n".join(lines))
 
 
-def render_package(entry: AtlasEntry, answer: Answer, query: Query, commands: Sequence[str]) -> str:
+def render_package(
+    entry: AtlasEntry, answer: Answer, query: Query, commands: Sequence[str], publishers: Sequence[str] = ()
+) -> str:
+    """`publishers` are the addresses of wheels that we have not tried."""
     shown = [*answer.matches, *answer.failing, *answer.unproved, *answer.nearest] or entry.cells
     releases = ", ".join(dict.fromkeys(release_of(cell, entry) for cell in shown))
     title = wrapped(f"{entry.package} {releases}, from the atlas: {age_of(shown)}")
     notes = [wrapped(f"note: {limit}") for limit in limits_of(entry)]
+    if any(cell.lean for cell in [*answer.matches, *answer.nearest]):
+        notes.append(wrapped("note: a lean build answers only for `knowngood install`; pip's own build was not tried"))
     blocks = ["\n".join([title, *notes]), render_answer(answer, query)]
-    if not answer.matches:
+    if publishers:
+        blocks[1] = titled(
+            wrapped(f"its publisher's wheels ({NOT_TRIED_BY_US}):"), [f"  {each}" for each in publishers]
+        )
+        blocks.append(f"this takes the one that fits, and proves it:\n  {install_command([entry.package])}")
+    elif not answer.matches:
         blocks.append("the atlas builds from source; --wheels reads its published wheels instead")
     return paragraphs(*blocks, _how_to_install(commands))
 
@@ -69,19 +85,42 @@ def render_absence(wanted: str, entry: AtlasEntry | None, packages: Sequence[str
     return f"{wrapped(absence)}\n  to find out: knowngood init --pypi {shlex.quote(wanted)} && knowngood run"
 
 
-def render_wheel_answers(answers: WheelAnswers, commands_here: Sequence[str]) -> str:
+def _wheels_with(verdict: str, title: str, answers: WheelAnswers) -> str:
+    """The atlas has a wheel for each of many torches, so only the first is shown in full."""
     by_file: dict[str, list[WheelAnswer]] = {}
     for match in answers.matches:
-        by_file.setdefault(match.file, []).append(match)
-    wheels = [_describe_wheel(matches) for matches in by_file.values()]
-    blocks = [titled("links (its wheel finds every symbol; it was not imported or run):", wheels)]
-    if answers.failing:
+        if match.verdict == verdict:
+            by_file.setdefault(match.file, []).append(match)
+    wheels: list[str] = []
+    for matches in by_file.values():
+        wheels.append(_describe_wheel(matches, in_brief=answers.is_from_the_atlas and bool(wheels)))
+    return titled(title, wheels)
+
+
+def _failing_wheels(answers: WheelAnswers) -> list[str]:
+    blocks = []
+    for torch, wheels in itertools.groupby(answers.failing, lambda wheel: wheel.axes["torch"]):
+        lines = []
+        for wheel in wheels:
+            lines.append(wrapped(f"{wheel.package} {wheel.version}: {wheel.rule_detail}", "  "))
+            if wheel.error and wheel.error not in str(wheel.rule_detail):
+                lines.append(wrapped(wheel.error, "    "))
         verdict = "not these" if answers.matches else "no wheel fits"
-        lines = [wrapped(f"{wheel.package} {wheel.version}: {wheel.rule_detail}", "  ") for wheel in answers.failing]
-        blocks.append(titled(f"{verdict}, of those read for torch {answers.failing[0].axes['torch']}:", lines))
-    blocks += map(wrapped, answers.notes)
-    blocks.append(_how_to_install(commands_here))
-    if answers.matches and answers.is_the_default_indexs:
+        blocks.append(
+            titled(f"{verdict}, of those {'tried' if answers.is_from_the_atlas else 'read'} for torch {torch}:", lines)
+        )
+    return blocks
+
+
+def render_wheel_answers(answers: WheelAnswers, commands_here: Sequence[str]) -> str:
+    blocks = [
+        _wheels_with("loads", "loads (its wheel was installed and imported; its kernels were not run):", answers),
+        _wheels_with("links", "links (its wheel finds every symbol; it was not imported or run):", answers),
+        *_failing_wheels(answers),
+        "\n".join(map(wrapped, answers.notes)),
+        _how_to_install(commands_here),
+    ]
+    if answers.matches and answers.is_the_default_indexs and not answers.is_from_the_atlas:
         blocks.append(_how_to_try(answers.matches[0]))
     return paragraphs(*blocks)
 

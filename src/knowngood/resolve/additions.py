@@ -37,7 +37,8 @@ def requirements_of(package: PlannedPackage) -> list[str]:
     if package.source:
         return list(package.source.requires)
     assert package.wheel
-    return HeaderParser().parsestr(wheel_parts.metadata_of(package.wheel)).get_all("Requires-Dist", [])
+    declared = HeaderParser().parsestr(wheel_parts.metadata_of(package.wheel)).get_all("Requires-Dist", [])
+    return [*declared, *package.added]
 
 
 def _shown_version(package: PlannedPackage) -> Version:

@@ -58,7 +58,7 @@ def _refit_on_linux(case: AdviceCase) -> str:
     package, target = case.package, case.target
     if _came_from_elsewhere(case):
         return _rebuild(case)
-    if not (package and (packages.listed(package.name) or case.atlas.entry(package.name))):
+    if not (package and (packages.listed(package.name) or package.name in case.atlas.names)):
         return _refit_of_an_unknown_package(case)
     release = _release(case, package)
     if release and package.name_for(release) != package.name:
@@ -66,7 +66,7 @@ def _refit_on_linux(case: AdviceCase) -> str:
     if package.repository:  # its newest commit need not be that release
         release = None
     fix = fixes.refit(package, release, target, case.atlas)
-    if package.renamed_to:  # the release that fits may be one of those
+    if package.renamed_to and package.renamed_to not in fix:  # the release that fits may be one of those
         fix += f"\nFrom {package.renamed_since} on, it is published as {package.renamed_to}"
         if target.torch:
             fix += f":\n  knowngood lookup {package.renamed_to} --torch {shlex.quote(str(target.torch))}"

@@ -10,6 +10,7 @@ from knowngood.data import packages
 from knowngood.layers.requirements import FIRST_SETUPTOOLS_WITHOUT_WHEEL
 from knowngood.model import CellResult
 from knowngood.requirements import allows, name_of
+from knowngood.resolve.commands import install_command
 from knowngood.resolve.plan import BuildSettings, Method, Origin, OriginKind, PlannedPackage
 from knowngood.resolve.target import Target
 from knowngood.results import atlas
@@ -61,7 +62,7 @@ def _witnesses(cells: Sequence[CellResult], torch: TorchVersion) -> list[CellRes
 
     def best_with(release: tuple[int, ...]) -> CellResult:
         candidates = [cell for cell in cells if _release_of_torch(cell) == release]
-        return min(candidates, key=lambda cell: (not _builds(cell), atlas.is_ported(cell)))
+        return min(candidates, key=lambda cell: (not _builds(cell), atlas.is_ported(cell), cell.lean))
 
     tested = {_release_of_torch(cell) for cell in cells}
     same = [release for release in tested if release[: len(torch.numbers)] == torch.numbers]
@@ -88,16 +89,21 @@ def _by_the_atlas(
     if not is_tested:
         where += ", on either side of yours"
 
+    only_lean = []
+    if any(witness.lean and _builds(witness) for witness in witnesses):
+        command = install_command([release.replace(" ", "==")])
+        only_lean.append(f"With {where}, we tried only the build that this makes, and not pip's:\n  {command}")
+
     if not any(map(_builds, witnesses)):
         why = f": {cell.findings[0].message}" if cell.findings else ""
         return SourceBuild(None, [f"{release} is known to fail with {where}{why}"], _nearest_good(cells, target))
     if all(atlas.is_ported(witness) for witness in witnesses):
         how = "our patch" if cell.patches else "these settings"
-        notes = [f"{release} builds with {where}, but only with {how}", *cell.patch_warnings]
+        notes = [f"{release} builds with {where}, but only with {how}", *cell.patch_warnings, *only_lean]
         return SourceBuild(plan_from_cell(entry, cell, target, reinstalls=True), notes)
     if any(not _builds(witness) or atlas.is_ported(witness) for witness in witnesses):
-        return SourceBuild(plain, [f"{release} builds as it is with only one of {where}"])
-    notes = [f"{release} is known to build with {where}"]
+        return SourceBuild(plain, [f"{release} builds as it is with only one of {where}", *only_lean])
+    notes = only_lean or [f"{release} is known to build with {where}"]
     if cell.fails_whatever_the_versions:
         notes.append(f"but on a GPU, {cell.findings[0].message} ({cell.cause})")
     if not plain.version:

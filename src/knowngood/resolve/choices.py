@@ -57,7 +57,9 @@ class Chooser:
 
     def _list_releases(self, name: str, torch_index: str | None) -> Releases:
         limits, installed = WheelLimits.of(self._environment), self._environment.installed.get(name)
-        releases = Releases(name, self._places, limits, self._progress, installed, torch_index)
+        releases = Releases(
+            name, self._places, limits, self._progress, installed, torch_index, self._atlas.wheels(name)
+        )
         # A wheel that links against neither torch nor CUDA fits every torch, unless we know that it should.
         releases.judge.is_chosen_by_torch = not self.is_known(name)
         return releases
@@ -79,7 +81,8 @@ class Chooser:
         files = self._files(releases, allowed, request)
         newest = [file for file in files if file.version.public == files[-1].version.public]
         sdist = next((file for file in reversed(files) if not file.is_wheel), None)
-        if not (self.is_known(name) or name in request.extensions or self._says_it_needs_torch(name, newest)):
+        is_an_extension = self.is_known(name) or name in request.extensions or releases.was_imported(allowed, host)
+        if not (is_an_extension or self._says_it_needs_torch(name, newest)):
             return self._ordinary(releases, allowed, newest)
         if not host.torch:
             raise NeedsTorchError
@@ -87,10 +90,11 @@ class Chooser:
         if sdist and (must_build or self._sources.has_built(sdist)):
             return self._build(releases, sdist, host)
         has_only_pure_wheels = all("-none-any." in file.filename for file in newest if file.is_wheel)
-        if has_only_pure_wheels and any(file.is_wheel for file in newest) and not self.must_hold_gpu_code(name):
+        needs_kernels = self.must_hold_gpu_code(name) or releases.was_imported(allowed, host)
+        if has_only_pure_wheels and any(file.is_wheel for file in newest) and not needs_kernels:
             return None
         if wheel := releases.newest_fitting(allowed, host).match:
-            return releases.planned(wheel.file, None)
+            return releases.planned(wheel.file, None, wheel.added)
         if releases.candidates.refusals:  # it may have the wheel
             raise UnavailableError(releases.candidates.refusals[0])
         if elsewhere := self._from_elsewhere(releases, allowed, host, request):

@@ -35,6 +35,10 @@ def render(plan: InstallPlan, installer: Installer = PIP) -> list[str]:
     return commands
 
 
+def install_command(arguments: Sequence[str]) -> str:
+    return shlex.join(["knowngood", "install", *arguments])
+
+
 def one_line(plan: InstallPlan, installer: Installer = PIP) -> str:
     return " && ".join(render(plan, installer))
 

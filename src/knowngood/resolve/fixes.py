@@ -11,7 +11,7 @@ from knowngood.diagnose.check import PackageDiagnosis
 from knowngood.resolve.builds import SourceBuild, plan_rebuild
 from knowngood.resolve.commands import one_line
 from knowngood.resolve.installers import PIP
-from knowngood.resolve.plan import InstallPlan, Method, Origin, OriginKind, PlannedPackage
+from knowngood.resolve.plan import InstallPlan, Method, Origin, OriginKind, PlannedPackage, planned_from
 from knowngood.resolve.target import Target
 from knowngood.resolve.torch_builds import (
     builds_that_suit,
@@ -22,6 +22,7 @@ from knowngood.resolve.torch_builds import (
     torch_requirement,
 )
 from knowngood.results.atlas import Atlas
+from knowngood.results.offers import wheel_offers
 from knowngood.versions import TorchVersion, numbers
 
 CHECK_ENV = "knowngood check --env"
@@ -89,6 +90,8 @@ def with_its_fix(diagnosis: PackageDiagnosis, target: Target, atlas: Atlas) -> P
 def refit(package: KnownPackage | None, version: str | None, target: Target, atlas: Atlas) -> str:
     """How to get a build of it for the target's torch. `version` is the release that fails, where that is known."""
     entry = atlas.entry(package.name) if package else None
+    if package and (fix := _as_the_atlas_imported(package, version, target, atlas)):
+        return fix
     # On the index, a name that we don't know may be someone else's.
     if not (package and (entry or packages.listed(package.name) or package.wheels)):
         words = "rebuild it against the installed torch, in its source folder"
@@ -101,6 +104,26 @@ def refit(package: KnownPackage | None, version: str | None, target: Target, atl
         words = f"no wheel is for torch {target.torch}, so build {package.name} in a clone of its repository"
         return with_command(words, build_from_its_source(package.name, target), target)
     return _other_release(package, target)
+
+
+def _as_the_atlas_imported(package: KnownPackage, failing: str | None, target: Target, atlas: Atlas) -> str | None:
+    """The release that was seen to work with this very torch, or that there is none. None where it can't tell."""
+    results, torch = atlas.wheels(package.name), target.torch
+    if not (results and torch and torch.is_official_release and is_default_build(torch)):
+        return None
+    offers = wheel_offers(results)
+    fitting = [offer for offer in offers.get(torch.release, []) if not target.gpu or offer.has_code_for(target.gpu)]
+    if not fitting:
+        search = results.search(torch.release)
+        if not (search and search.why_none):
+            return None
+        words = f"no release of {package.name} works with torch {torch.release}: {search.why_none}"
+        return f"{words}. This shows the torches that it works with:\n  knowngood lookup {shlex.quote(package.name)}"
+    offer = fitting[0]
+    # What fails may be another build with the same number, which an installer would keep.
+    wheel = PlannedPackage(offer.name, offer.version, reinstalls=failing in (None, offer.version))
+    plan = InstallPlan([wheel, *map(planned_from, offer.added)], keep=[torch_requirement(torch)])
+    return with_command(f"install the {offer.name} for torch {torch}, which we have seen to import", plan, target)
 
 
 def build_from_its_source(name: str, target: Target) -> InstallPlan:

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -17,6 +16,7 @@ from knowngood.progress import Progress
 from knowngood.requirements import allows_torch_release, name_of, range_for
 from knowngood.resolve.additions import Additions
 from knowngood.resolve.choices import Chooser
+from knowngood.resolve.commands import install_command
 from knowngood.resolve.conflicts import Conflict
 from knowngood.resolve.dependencies import Dependencies
 from knowngood.resolve.other_torches import OfferedTorch, OtherTorches
@@ -31,10 +31,6 @@ from knowngood.versions import TorchVersion
 
 _MOST_TORCHES_FOR_ADVICE = 8
 _MEND_FIRST = "mend it first:\n  knowngood install --mend"
-
-
-def install_command(arguments: Sequence[str]) -> str:
-    return shlex.join(["knowngood", "install", *arguments])
 
 
 class InstallResolver:

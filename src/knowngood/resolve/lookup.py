@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -26,6 +25,7 @@ from knowngood.resolve.releases import Releases, ReleaseSearch
 from knowngood.resolve.target import Target
 from knowngood.resolve.torch_builds import builds_that_suit, cuda_of, is_default_build, planned_torch, torch_index_for
 from knowngood.resolve.wheel_fit import LINKS_NO_TORCH, Fit, JudgedWheel, WheelLimits
+from knowngood.results.atlas_wheels import WheelResults, WheelVerdict
 from knowngood.results.lookup import Query
 from knowngood.versions import CudaVersion, TorchVersion, minor_of, numbers
 
@@ -37,7 +37,7 @@ class WheelAnswer(Frozen):
     id: str
     package: str
     version: str
-    verdict: Literal["links", "unresolved", "unsupported"]
+    verdict: WheelVerdict
     axes: dict[str, str]
     file: str
     pythons: list[str]  # that the release has such a wheel for
@@ -46,6 +46,10 @@ class WheelAnswer(Frozen):
     findings: list[PackageFinding] = []
     notes: list[str] = []
     install: list[str] = []
+    # Only from the atlas.
+    tested_at: str | None = None
+    libraries: list[str] = []  # that it links against, and does not bring
+    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class WheelAnswers:
     failing: list[WheelAnswer] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     is_the_default_indexs: bool = True  # else `init --pypi` would take another package of that name, or none
+    is_from_the_atlas: bool = False
 
 
 def target_of(query: Query) -> Target:
@@ -68,27 +73,40 @@ def target_of(query: Query) -> Target:
 
 
 def look_up_wheels(
-    wanted: Requirement, query: Query, places: Places, progress: Progress, here: Target | None = None
+    wanted: Requirement,
+    query: Query,
+    places: Places,
+    progress: Progress,
+    here: Target | None = None,
+    imported: WheelResults | None = None,
 ) -> WheelAnswers:
-    """`here` is the environment that it is for, where that is known."""
+    """`here` is the environment that it is for, where that is known. `imported` spares the wheels that it tells of."""
     try:
-        return _WheelLookup(wanted, query, places, progress, here).answers()
+        return _WheelLookup(wanted, query, places, progress, here, imported).answers()
     except UnavailableError as error:
         return WheelAnswers(notes=[f"its wheels could not be read: {error.message}"])
 
 
 class _WheelLookup:
     def __init__(
-        self, wanted: Requirement, query: Query, places: Places, progress: Progress, here: Target | None
+        self,
+        wanted: Requirement,
+        query: Query,
+        places: Places,
+        progress: Progress,
+        here: Target | None,
+        imported: WheelResults | None,
     ) -> None:
         self._wanted, self._places, self._progress = wanted, places, progress
         self._python = minor_of(query.get("python", "")) or None
-        self._torches = _torches(query)
+        self._torches = torches_meant_by(query)
         self._target = here or Target(installer=with_indexes(PIP, places.indexes))
         self._installed = (self._target.installed or {}).get(name_of(wanted))
         self._torch_index = torch_index_for(self._torches[0]) if self._torches else None
         limits = WheelLimits(self._python, gpu=query.get("gpu"))
-        self._releases = Releases(name_of(wanted), places, limits, progress, self._installed, self._torch_index)
+        self._releases = Releases(
+            name_of(wanted), places, limits, progress, self._installed, self._torch_index, imported
+        )
 
     def answers(self) -> WheelAnswers:
         candidates = self._releases.candidates
@@ -190,14 +208,14 @@ class _WheelLookup:
             pythons=self._releases.pythons_of(file.version),
             archs=list(wheel.archs),
         )
-        if wheel.objection or not wheel.examined:
+        if wheel.objection:
             return answer(verdict="unsupported", rule_detail=wheel.objection)
-        if wheel.fit is not Fit.FITS:
+        if wheel.examined and wheel.fit is not Fit.FITS:
             diagnosis = check(wheel.examined, _SYMBOLS_EXPLAINED)
             findings = [finding.but(fix="take another release") for finding in diagnosis.findings]
             return answer(verdict="unresolved", findings=findings, rule_detail=diagnosis.why)
         install = render(self._plan(wheel, torch), self._target.installer)
-        return answer(verdict="links", notes=_cautions(wheel.examined), install=install)
+        return answer(verdict="links", notes=_cautions(wheel.examined) if wheel.examined else [], install=install)
 
     def _plan(self, wheel: JudgedWheel, torch: TorchVersion) -> InstallPlan:
         package = self._releases.planned(wheel.file, self._installed.version if self._installed else None)
@@ -209,7 +227,7 @@ class _WheelLookup:
         return InstallPlan([planned, package])
 
 
-def _torches(query: Query) -> list[TorchVersion]:
+def torches_meant_by(query: Query) -> list[TorchVersion]:
     """The indexed builds that the query means, one for each release, newest first."""
     asked = TorchVersion.parse(query.get("torch", "*"))
     if not asked.is_official_release:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
+from packaging.requirements import Requirement
+
 from knowngood.data.wheel_sources import WheelSource
 from knowngood.fetch.index import IndexFile
 from knowngood.sources.snapshot import Snapshot
@@ -74,6 +76,7 @@ class PlannedPackage:
     wheel: IndexFile | None = None
     source: SourcePackage | None = None
     supplier: WheelSource | None = None  # of that wheel, where it is on none of the user's indexes
+    added: Sequence[str] = ()  # the requirements that it has, and does not declare
 
     @property
     def requirement(self) -> str:
@@ -84,6 +87,12 @@ class PlannedPackage:
         if self.specifier is not None:
             return f"{self.name}{self.specifier}"
         return f"{self.name}=={self.version}" if self.version else self.name
+
+
+def planned_from(text: str) -> PlannedPackage:
+    """For a requirement such as numpy<2, from the user's indexes."""
+    requirement = Requirement(text)
+    return PlannedPackage(requirement.name, None, specifier=str(requirement).removeprefix(requirement.name))
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,10 @@ from knowngood.errors import KnowngoodError
 from knowngood.fetch import http, index, remote_zip
 from knowngood.fetch.index import IndexFile
 from knowngood.fetch.places import files_at
-from knowngood.platforms import PLATFORM
 from knowngood.progress import Progress
+from knowngood.resolve.publisher_names import filled
 from knowngood.resolve.releases import Releases
 from knowngood.resolve.wheel_fit import Fit, JudgedWheel, label_allows
-from knowngood.versions import minor_of
 
 _SECONDS_TO_ANSWER = 20  # a firewall may swallow a request, and a build is waiting
 _MOST_RELEASES_GUESSED = 4
@@ -111,18 +110,7 @@ class OtherPlaces:
     def _filled(self, template: str, version: str = "") -> str:
         torch, cuda = self._host.torch, self._host.cuda
         assert torch and cuda
-        minor = minor_of(torch.release)
-        return template.format(
-            version=version,
-            torch=torch.release,
-            torch_minor=minor,
-            torch_digits=minor.replace(".", ""),
-            cuda=cuda.label.removeprefix("cu"),
-            cuda_major=cuda.major,
-            abi="TRUE" if self._has_cxx11_abi() else "FALSE",
-            python=f"cp{self._python.replace('.', '')}",
-            machine=PLATFORM.machine,
-        )
+        return filled(template, version, torch, cuda, self._has_cxx11_abi(), self._python)
 
     def _has_cxx11_abi(self) -> bool:
         observed = self._host.context.torch_has_cxx11_abi

@@ -15,10 +15,12 @@ from knowngood.fetch.index import IndexFile
 from knowngood.fetch.places import Places
 from knowngood.progress import Progress
 from knowngood.requirements import allows, allows_python
+from knowngood.resolve.imported_wheels import ImportedWheels
 from knowngood.resolve.origins import candidates_for, origin_of_file
 from knowngood.resolve.plan import PlannedPackage
 from knowngood.resolve.target import InstalledPackage
 from knowngood.resolve.wheel_fit import LINKS_NO_TORCH, Fit, JudgedWheel, WheelJudge, WheelLimits
+from knowngood.results.atlas_wheels import WheelResults
 from knowngood.versions import minor_of, numbers
 
 # Releases are not always in torch's order, so they are read one by one, newest first, up to this many bytes.
@@ -46,19 +48,20 @@ class Releases:
         progress: Progress,
         installed: InstalledPackage | None = None,
         torch_index: str | None = None,
+        imported: WheelResults | None = None,  # the atlas's results for it
     ) -> None:
-        self.name, self._places, self._limits = name, places, limits
+        self.name, self._places, self._limits, self._imported = name, places, limits, imported
         self.candidates = candidates_for(name, installed, places, torch_index)
         self.judge = WheelJudge(name, limits, progress)
         compiled = [file for file in self.candidates.files if file.pythons and "-none-any." not in file.filename]
         self.wheels = [file for file in compiled if not file.yanked]
         self._yanked = [file for file in compiled if file.yanked]
 
-    def planned(self, file: IndexFile, before: Version | None) -> PlannedPackage:
+    def planned(self, file: IndexFile, before: Version | None, added: Sequence[str] = ()) -> PlannedPackage:
         origin = origin_of_file(file, self.candidates, self._places)
         # An installer takes the build that is there for any other of the same release.
         reinstalls = bool(before and before.public == file.version.public)
-        planned = PlannedPackage(self.name, str(file.version), origin, reinstalls=reinstalls, wheel=file)
+        planned = PlannedPackage(self.name, str(file.version), origin, reinstalls=reinstalls, wheel=file, added=added)
         return replace(planned, before=str(before) if before else None)
 
     def pythons_of(self, version: Version) -> list[str]:
@@ -95,8 +98,20 @@ class Releases:
             return False
         return not python or (file.suits(minor_of(python)) and allows_python(file.requires_python, python))
 
+    def was_imported(self, allowed: SpecifierSet, host: Host) -> bool:
+        """Whether the atlas has seen any of these releases work with this torch."""
+        imported = ImportedWheels(self._imported, self.candidates.files, host)
+        return any(imported.working(file) for builds in self.installable(allowed) for file in builds)
+
     def newest_fitting(self, allowed: SpecifierSet, host: Host) -> ReleaseSearch:
         search, waiting = ReleaseSearch(), self.installable(allowed)
+        imported = ImportedWheels(self._imported, self.candidates.files, host)
+        if any(imported.working(file) for builds in waiting for file in builds):
+            # A release that was seen to work beats one that might link. Only those newer than the atlas are read.
+            waiting = [builds for builds in waiting if not all(map(imported.was_passed_over, builds))]
+        for builds in [builds for builds in reversed(waiting) if all(map(imported.objection_to, builds))]:
+            search.misfits.append(JudgedWheel(builds[0], Fit.OTHER, imported.objection_to(builds[0])))
+            waiting.remove(builds)
         bytes_read = 0
         while waiting and bytes_read < BYTES_READ_IN_ORDER:
             judged = self._judge_builds(waiting.pop(), host)
@@ -138,9 +153,14 @@ class Releases:
     def _judge_builds(self, builds: Release, host: Host) -> list[JudgedWheel]:
         """Up to the first that fits. Those labelled with this torch's own CUDA come first."""
         label = host.cuda.label if host.cuda else "cpu"
+        imported = ImportedWheels(self._imported, self.candidates.files, host)
         judged = []
         for file in sorted(builds, key=lambda file: label not in (file.version.local or "").replace(".", "")):
-            judged.append(self.judge.judge(file, host))
+            tried = imported.working(file)
+            if tried and not self.judge.objection_to(file, host):
+                judged.append(self.judge.as_imported(file, imported.archs_of(tried), tried.added))
+            else:
+                judged.append(self.judge.judge(file, host))
             if judged[-1].fit is Fit.FITS:
                 break
         return judged

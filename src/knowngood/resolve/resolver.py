@@ -78,6 +78,7 @@ class _Resolver:
         self, request: Request, environment: EnvironmentState, places: Places, atlas: Atlas, progress: Progress
     ) -> None:
         self._request, self._environment, self._places, self._progress = request, environment, places, progress
+        self._atlas = atlas
         self._mends_all = not request.packages
         # One that has a fix of its own and no readable library takes no part.
         statuses = [status for status in environment.extensions if status.checked or not status.has_own_fix]
@@ -258,6 +259,7 @@ class _Resolver:
                 if before == wheel.file.version and status and self._fits(status, option.host, not option.new_torch):
                     planned = replace(planned, reinstalls=is_damaged)  # this very build is there already
                 attempt.packages.append(planned)
+                self._add(wheel.added, attempt)
                 return
         if releases.candidates.refusals:  # it may have the wheel, so a larger change would be a guess
             raise UnavailableError(releases.candidates.refusals[0])
@@ -265,7 +267,8 @@ class _Resolver:
 
     def _list_releases(self, name: str, torch_index: str | None) -> Releases:
         installed = self._environment.installed.get(name)
-        return Releases(name, self._places, WheelLimits.of(self._environment), self._progress, installed, torch_index)
+        limits, imported = WheelLimits.of(self._environment), self._atlas.wheels(name)
+        return Releases(name, self._places, limits, self._progress, installed, torch_index, imported)
 
     def _conflict(self, name: str, nearest: _Option, failed: Mapping[_Option, _Attempt]) -> Conflict:
         obstacle, status = failed[nearest].obstacles[name], self._extensions.get(name)

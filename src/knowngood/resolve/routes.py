@@ -9,12 +9,12 @@ from knowngood.data.facts import OLDEST_ON_CONDA
 from knowngood.model import CellResult
 from knowngood.platforms import PLATFORM
 from knowngood.resolve.builds import plan_from_cell
-from knowngood.resolve.commands import conda_command, render
+from knowngood.resolve.commands import conda_command, install_command, render
 from knowngood.resolve.fixes import torch_command
 from knowngood.resolve.plan import InstallPlan, PlannedPackage
 from knowngood.resolve.target import Target
 from knowngood.resolve.torch_builds import builds_that_suit, suits_the_machine
-from knowngood.results.atlas import AtlasEntry, installation_for
+from knowngood.results.atlas import AtlasEntry, installation_for, release_of
 from knowngood.results.gpus import NO_KNOWN_DRIVER, least_driver
 from knowngood.results.lookup import value_of
 from knowngood.versions import CompilerVersion, CudaVersion, TorchVersion, minor_of, numbers
@@ -86,6 +86,11 @@ def _cutlass_ref(cell: CellResult) -> str | None:
 def commands_for_cell(entry: AtlasEntry, cell: CellResult, changes: Collection[str], target: Target) -> list[str]:
     """To install a package as a cell of the atlas built it, after `changes` to the machine. The last installs it."""
     steps = how_to_change(cell, target)
+    if cell.lean:  # it says nothing of pip's build. `install` brings its own toolkit
+        wanted = [f"{entry.package}=={release_of(cell, entry)}"]
+        if "torch" in changes and "torch" in cell.axes:
+            wanted.append(f"torch=={cell.axes['torch']}")
+        return [*(steps[name] for name in changes if name in ("gpu", "driver")), install_command(wanted)]
     if "gpu" in changes:
         target = replace(target, gpu=None)
     package = plan_from_cell(entry, cell, target)

@@ -46,6 +46,7 @@ class JudgedWheel:
     metadata: Metadata | None = None
     examined: LoadCheck | None = None
     archs: Sequence[str] = ()
+    added: Sequence[str] = ()  # the requirements that the atlas found it to need, and that it does not declare
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,16 @@ class WheelJudge:
             return replace(judged, fit=Fit.TOO_NEW if _is_too_new(examined) else Fit.OTHER)
         if self._limits.glibc and any(attempt.resolution.missing_versions for attempt in examined.failures):
             return replace(judged, fit=Fit.OTHER)
+        return self._for_the_gpus(judged)
+
+    def as_imported(self, file: IndexFile, archs: Sequence[str], added: Sequence[str]) -> JudgedWheel:
+        """For a release that the atlas has imported with this torch. Only its metadata is read."""
+        metadata = Metadata.parse(wheel_parts.metadata_of(file), self._limits.python)
+        return self._for_the_gpus(JudgedWheel(file, Fit.FITS, "", metadata, None, archs, added))
+
+    def _for_the_gpus(self, judged: JudgedWheel) -> JudgedWheel:
         for gpu in [self._limits.gpu, *self._limits.other_gpus]:
-            if gpu and archs and not how_it_runs(archs, gpu):
+            if gpu and judged.archs and not how_it_runs(judged.archs, gpu):
                 return replace(judged, fit=Fit.OTHER, objection=f"it holds no code for compute capability {gpu}")
         return judged
 

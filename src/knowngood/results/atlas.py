@@ -1,5 +1,6 @@
 """The atlas: results for published packages, a folder for each."""
 
+import functools
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from packaging.version import Version
 from pydantic import Field
 
 from knowngood.causes import Cause
+from knowngood.data.packages import named
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
 from knowngood.frozen import Frozen
@@ -17,12 +19,14 @@ from knowngood.model import NOT_TRIED, ON_ANOTHER_TORCH, CellResult, Results
 from knowngood.redaction import Secrets
 from knowngood.requirements import allows
 from knowngood.resources import ATLAS
+from knowngood.results.atlas_wheels import IMPORTS, WheelResults, read_wheel_results
 from knowngood.results.lookup import Answer, Query, look_up, value_of
 from knowngood.results.store import RESULTS
 from knowngood.results.upgrade import upgraded
 from knowngood.verdicts import GOOD, Required, Verdict
 from knowngood.versions import minor_of, natural_key
 
+CONFIG = "matrix.yaml"
 PORTED = "ported"  # the profile that builds a package with our port
 PORTED_RESULTS = "ported.json"
 PORT = "port.json"
@@ -107,7 +111,32 @@ class Atlas:
 
     folder: Path = ATLAS
 
+    @functools.cached_property
+    def _imports_paths(self) -> dict[str, Path]:
+        """By each name that its releases are published under."""
+        paths: dict[str, Path] = {}
+        for path in sorted(self.folder.glob(f"*/{IMPORTS}")):
+            name = canonicalize_name(path.parent.name)
+            paths[name] = paths[named(name).renamed_to or name] = path
+        return paths
+
+    @functools.cached_property
+    def packages(self) -> list[str]:
+        with_wheels = {canonicalize_name(path.parent.name) for path in self._imports_paths.values()}
+        return sorted({*entry_paths(self.folder), *with_wheels})
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """With the new names of the packages that were renamed."""
+        return sorted({*entry_paths(self.folder), *self._imports_paths})
+
+    def wheels(self, package: str) -> WheelResults | None:
+        """The results of a package that is installed from wheels."""
+        path = self._imports_paths.get(canonicalize_name(package))
+        return read_wheel_results(path) if path else None
+
     def entry(self, package: str) -> AtlasEntry | None:
+        """The results of a package that is built from source."""
         path = entry_paths(self.folder).get(canonicalize_name(package))
         if not path:
             return None
@@ -178,7 +207,7 @@ def _with_observed_axes(cell: CellResult) -> CellResult:
     return cell.but(axes=observed | cell.axes)
 
 
-def _with_what_a_gpu_found(cell: CellResult, cells: list[CellResult]) -> CellResult:
+def with_what_a_gpu_found(cell: CellResult, cells: list[CellResult]) -> CellResult:
     """A cell that only loads is built from the same source as one that was audited, and must not look the safer."""
     if cell.verdict is not Verdict.LOADS:
         return cell
@@ -195,7 +224,7 @@ def _with_what_a_gpu_found(cell: CellResult, cells: list[CellResult]) -> CellRes
 
 def look_up_package(cells: list[CellResult], query: Query, required: Required) -> Answer:
     """Like `look_up`, but the matches keep the order of `cells`."""
-    cells = [_with_what_a_gpu_found(cell, cells) for cell in cells]
+    cells = [with_what_a_gpu_found(cell, cells) for cell in cells]
     answer = look_up(cells, query, required)
     positions = {(cell.id, is_ported(cell)): position for position, cell in enumerate(cells)}
     # An untested cell has no observed versions, so only its torch is compared.

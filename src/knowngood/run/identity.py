@@ -1,6 +1,7 @@
 """The inputs that a result depends on. Reuse, staleness, merging and `lookup` all compare these."""
 
 import functools
+import itertools
 
 from knowngood import __version__
 from knowngood.config.schema import Config
@@ -27,6 +28,17 @@ def settings_of(config: Config) -> str:
     if len(config.build.jit) == 1:  # as it was before `jit` could be a list
         (build["jit"],) = build["jit"]
     return digest_of(build, config.test.model_dump(mode="json", exclude_defaults=True))[:32]
+
+
+def settings_that_hold(config: Config) -> set[str]:
+    """The digests under which an atlas's result still answers for this config.
+
+    A plain build says all that a lean one would, and what only the tests require changes nothing that was built.
+    """
+    builds = [config.build, config.build.model_copy(update={"lean": False})]
+    tests = [config.test, config.test.model_copy(update={"requires": []})]
+    pairs = itertools.product(builds, tests)
+    return {settings_of(config.model_copy(update={"build": build, "test": test})) for build, test in pairs}
 
 
 def components_of(planned: PlannedCell) -> dict[str, str]:

@@ -7,8 +7,9 @@ from knowngood.config.schema import Config
 from knowngood.files import file_sha256
 from knowngood.model import BuildRecord, CellResult, Results, now
 from knowngood.plan.planner import PlannedCell
+from knowngood.results.precedence import ran_on_a_gpu
 from knowngood.results.store import Store
-from knowngood.run.identity import fingerprint, inputs_of
+from knowngood.run.identity import fingerprint, inputs_of, settings_that_hold
 from knowngood.run.session import Session
 from knowngood.run.workers import PendingCell, Worker
 from knowngood.verdicts import BUILT, Verdict
@@ -32,11 +33,23 @@ def split_known_and_pending(
             pending.append(PendingCell(planned, record))
         elif record and _engine_is_acceptable(record.result, planned, session):
             known.append(record.result.but(reused=True))
-        elif result and result.verdict in BUILT and result.inputs == inputs_of(planned, session.config):
+        elif result and _is_worth_keeping(result, planned, session.config):
             known.append(result.but(reused=True))
         else:
             pending.append(PendingCell(planned, None))
     return known, pending
+
+
+def _is_worth_keeping(result: CellResult, planned: PlannedCell, config: Config) -> bool:
+    """A lean build says less than a plain or an audited one, so newer tools alone don't let it replace those."""
+    tested, current = result.inputs, inputs_of(planned, config)
+    if result.verdict not in BUILT or not tested:
+        return False
+    if tested.source != current.source or tested.settings not in settings_that_hold(config):
+        return False
+    if config.build.lean and (not result.lean or ran_on_a_gpu(result)):
+        return all(tested.components.get(name) == current.components.get(name) for name in ("arch", "patches"))
+    return tested.components == current.components
 
 
 def _engine_is_acceptable(cell: CellResult, planned: PlannedCell, session: Session) -> bool:

@@ -87,7 +87,7 @@ class _SdistBuild:
             self._layers["pip"] = requires
         # As with pip, the variables reach every build. Most other settings are only for the project's own build.
         configured = session.config.build
-        inherited = {"env": configured.env, "workarounds": configured.workarounds, "timeout": configured.timeout}
+        inherited = {key: getattr(configured, key) for key in ("env", "workarounds", "timeout", "lean")}
         self._build = Build().model_copy(update=inherited)
         inputs = digest_of(
             __version__,
@@ -95,7 +95,7 @@ class _SdistBuild:
             self._engine.name,
             str(planned.arch),
             {role: spec.identity for role, spec in self._layers.items()},
-            self._build.model_dump(mode="json", include={"env", "workarounds"}),
+            self._build.model_dump(mode="json", include={"env", "workarounds", "lean"}),
         )
         self._spec = LayerSpec(role="built", version=f"{package.name}-{package.version}", origin="built", state=inputs)
 

@@ -1,0 +1,81 @@
+"""`knowngood lookup` for several packages, or for a requirements file."""
+
+import argparse
+import functools
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+
+from knowngood.cli import console
+from knowngood.errors import UsageError
+from knowngood.fetch import settings
+from knowngood.fetch.logins import hide_logins
+from knowngood.fetch.places import Places
+from knowngood.install.arguments import Wishes
+from knowngood.redaction import redact
+from knowngood.requirements import applicable, name_of
+from knowngood.resolve.outside_offers import outside_offering
+from knowngood.resolve.together import TogetherAnswer, TogetherQuestion, look_up_together
+from knowngood.results.atlas import Atlas
+from knowngood.results.lookup import Query
+
+_USUAL_PYTHON = "3.12"
+
+
+def answer_together(options: argparse.Namespace, query: Query, atlas: Atlas) -> TogetherAnswer:
+    if options.wheels:
+        raise UsageError("--wheels goes with one package")
+    wishes = Wishes(extra_indexes=list(options.extra_index_url), find_links=list(options.find_links))
+    for text in options.packages:
+        wishes.add(text)
+        if wishes.locations:
+            raise UsageError(f"{redact(text)} is not a package such as torchsort", "`knowngood check` reads a wheel")
+    python = query.get("python", _USUAL_PYTHON)
+    typed = _applicable(wishes.requirements, python)
+    for path in options.requirement:
+        wishes.read_file(path)
+    hide_logins([wishes.index or "", *wishes.extra_indexes, *wishes.find_links])
+    requirements = _applicable(wishes.requirements, python)
+    if not (requirements or wishes.locations):
+        raise UsageError("there is no package to look up", "name one, or a requirements file that lists some")
+
+    question = TogetherQuestion(
+        requirements,
+        _applicable(wishes.constraints, python),
+        query,
+        options.require,
+        _for_install(options, typed, atlas),
+        [redact(location.name or location.address) for location in wishes.locations],
+    )
+    places = Places(tuple(wishes.extra_indexes), tuple(wishes.find_links))
+    if wishes.index or wishes.no_index:  # or a private package's name would go to the default index
+        settings.use_indexes(settings.Indexes(default=wishes.index, only_links=wishes.no_index))
+    outside = functools.partial(outside_offering, query=query, places=places, progress=console.PlainProgress())
+    answer = look_up_together(question, atlas, outside)
+    if wishes.index or wishes.extra_indexes or wishes.find_links:
+        answer.notes.append("the atlas's results are for the releases on PyPI, and your indexes may have other builds")
+    return answer
+
+
+def _applicable(requirements: Sequence[Requirement], python: str) -> list[Requirement]:
+    kept = applicable(map(str, requirements), python)
+    for requirement in kept:
+        requirement.marker = None
+    return kept
+
+
+def _for_install(options: argparse.Namespace, typed: Sequence[Requirement], atlas: Atlas) -> list[str]:
+    """All that the pins of the atlas's packages do not say."""
+    arguments = []
+    for requirement in typed:
+        if requirement.extras or name_of(requirement) not in ("torch", *atlas.names):
+            arguments.append(str(requirement))
+    for path in options.requirement:
+        arguments += ["-r", str(path)]
+    for address in options.extra_index_url:
+        arguments += ["--extra-index-url", redact(address)]
+    for address in options.find_links:
+        arguments += ["--find-links", redact(address)]
+    if options.gpu:
+        arguments += ["--gpu", options.gpu]
+    return arguments

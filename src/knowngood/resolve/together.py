@@ -1,0 +1,196 @@
+"""Several packages in one question: the torch releases with which all of them work, and the version of each.
+
+The site's form (report/page/atlas.js) must give the same answers, so change both together.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+
+from knowngood.data.symbol_index import load_index
+from knowngood.frozen import Frozen
+from knowngood.requirements import allows, name_of, range_for
+from knowngood.resolve.atlas_lookup import is_asked_for, why_it_does_not_suit
+from knowngood.resolve.commands import install_command
+from knowngood.resolve.publisher_names import publishers_offer
+from knowngood.resolve.torch_builds import cuda_of
+from knowngood.results import offers
+from knowngood.results.atlas import Atlas, AtlasEntry
+from knowngood.results.atlas_wheels import WheelResults
+from knowngood.results.lookup import Query
+from knowngood.results.offers import Offer, disagreement
+from knowngood.verdicts import Required
+from knowngood.versions import TorchVersion, minor_of, numbers
+
+# For a torch: the releases of one package that work with it, the best first, or else why there is none.
+Offering = Callable[[str], list[Offer] | str]
+_MOST_WITH_WHEELS_READ = 3
+
+
+class Combination(Frozen):
+    torch: str
+    cuda: str | None
+    packages: list[Offer]
+    install: list[str]
+
+
+class Obstacle(Frozen):
+    torch: str
+    package: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class TogetherAnswer:
+    matches: list[Combination] = field(default_factory=list)
+    unproved: list[Combination] = field(default_factory=list)  # nothing is known to fail, and not all was tried
+    failing: list[Obstacle] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class TogetherQuestion:
+    requirements: Sequence[Requirement]  # torch may be among them
+    constraints: Sequence[Requirement]
+    query: Query
+    required: Required | None
+    arguments: Sequence[str]  # that the `install` command needs beside its pins
+    unjudged: Sequence[str] = ()  # folders, files and repositories that a requirements file names
+
+    def allowed(self, name: str) -> Requirement:
+        return Requirement(f"{name}{range_for(name, [*self.requirements, *self.constraints])}")
+
+
+def offering_of(results: WheelResults | AtlasEntry) -> tuple[Offering, list[str]]:
+    """With the torches that were tried."""
+    if isinstance(results, WheelResults):
+        wheels = offers.wheel_offers(results)
+        return lambda torch: wheels.get(torch) or offers.why_no_wheel(results, torch), list(wheels)
+    built, cells = offers.built_offers(results), offers.cells_by_torch(results)
+
+    def offering(torch: str) -> list[Offer] | str:
+        if not built.get(torch) and (untried := publishers_offer(results, TorchVersion(torch))):
+            return [untried]
+        return built.get(torch) or offers.why_no_build(cells.get(torch, []))
+
+    return offering, list(built)
+
+
+def look_up_together(
+    question: TogetherQuestion, atlas: Atlas, outside: Callable[[Requirement], tuple[Offering, bool]]
+) -> TogetherAnswer:
+    """`outside` answers for a package that the atlas lacks, and says whether it must read wheels for that."""
+    names: list[str] = [name for name in dict.fromkeys(map(name_of, question.requirements)) if name != "torch"]
+    in_the_atlas: dict[str, Offering] = {}
+    torches = set(load_index("torch").releases)
+    for name in names:
+        if results := atlas.wheels(name) or atlas.entry(name):
+            in_the_atlas[name], tried_with = offering_of(results)
+            torches.update(tried_with)
+    ask_outside = functools.cache(lambda name: outside(question.allowed(name)))
+
+    answer = TogetherAnswer()
+    others = [name for name in names if name not in in_the_atlas]
+    for torch in _torches_asked_for(torches, question):
+        # The atlas goes first, so that no index is asked about a torch that it rules out.
+        found_so_far = _combine(torch, in_the_atlas, question)
+        if others and isinstance(found_so_far, list):
+            reads_wheels = any(ask_outside(name)[1] for name in others)
+            if reads_wheels and len([*answer.matches, *answer.unproved]) == _MOST_WITH_WHEELS_READ:
+                answer.notes.append(f"no wheel was read for torch {torch} or older; --torch asks for one of those")
+                break
+            offerings = {name: in_the_atlas.get(name) or ask_outside(name)[0] for name in names}
+            found_so_far = _combine(torch, offerings, question)
+        _add(torch, found_so_far, question, answer)
+    if question.unjudged:
+        answer.notes.append(f"not judged, since no index has them: {', '.join(question.unjudged)}")
+    return answer
+
+
+def _torches_asked_for(torches: set[str], question: TogetherQuestion) -> list[str]:
+    """The newest first."""
+    allowed = question.allowed("torch").specifier
+    chosen = []
+    for torch in sorted(torches, key=numbers, reverse=True):
+        cuda = cuda_of(TorchVersion(torch))
+        if is_asked_for(torch, question.query) and allows(allowed, f"{torch}+{cuda.label}" if cuda else torch):
+            chosen.append(torch)
+    return chosen
+
+
+def _add(torch: str, found: list[Offer] | Obstacle, question: TogetherQuestion, answer: TogetherAnswer) -> None:
+    if isinstance(found, Obstacle):
+        answer.failing.append(found)
+        return
+    pins = [f"torch=={torch}"]
+    for offer in found:
+        pins += offer.pins
+    command = install_command([*dict.fromkeys(pins), *question.arguments])
+    cuda = cuda_of(TorchVersion(torch))
+    combination = Combination(torch=torch, cuda=str(cuda) if cuda else None, packages=found, install=[command])
+    is_proved = not question.unjudged and all(_is_proved(offer, question.required) for offer in found)
+    (answer.matches if is_proved else answer.unproved).append(combination)
+
+
+def _is_proved(offer: Offer, required: Required | None) -> bool:
+    if not offer.version:  # nothing in it links against torch
+        return offer.origin == "index"
+    if required == "clean":
+        return offer.is_clean
+    good = {None: ("verified", "loads", "links"), "loads": ("verified", "loads"), "verified": ("verified",)}
+    return offer.verdict in good[required]
+
+
+def _combine(torch: str, offerings: Mapping[str, Offering], question: TogetherQuestion) -> list[Offer] | Obstacle:
+    if reason := why_it_does_not_suit(torch, question.query):
+        return Obstacle(torch=torch, package="torch", reason=reason)
+    choices: dict[str, list[Offer]] = {}
+    for name, offering in offerings.items():
+        offered = offering(torch)
+        fitting = offered if isinstance(offered, str) else _fitting(offered, name, question)
+        if isinstance(fitting, str):
+            return Obstacle(torch=torch, package=name, reason=fitting)
+        choices[name] = fitting
+    if (chosen := _first_that_agree(list(choices.values()), [])) is not None:
+        return chosen
+    for name, fitting in choices.items():
+        for other in [others[0] for each, others in choices.items() if each != name]:
+            if disputed := disagreement(fitting[0].requirements, other.requirements):
+                ranges = [range_for(disputed, offer.requirements) for offer in (fitting[0], other)]
+                reason = f"{fitting[0].version} needs {disputed}{ranges[0]}, and {other.name} {disputed}{ranges[1]}"
+                return Obstacle(torch=torch, package=name, reason=reason)
+    raise AssertionError("the first choices agree, and were not taken")
+
+
+def _fitting(offered: list[Offer], name: str, question: TogetherQuestion) -> list[Offer] | str:
+    """Those that suit the question, or else why the best of them does not."""
+    allowed = question.allowed(name).specifier
+    gpu, python = question.query.get("gpu"), minor_of(question.query.get("python", ""))
+    asked = [*question.requirements, *question.constraints]
+    fitting, reasons = [], []
+    for offer in offered:
+        if offer.version and not allows(allowed, offer.version):
+            reasons.append(f"{offer.version} works, and no release {allowed} is known to")
+        elif gpu and not offer.has_code_for(gpu):
+            reasons.append(f"{offer.version} holds no code for this GPU")
+        elif python and not offer.suits_python(python):
+            reasons.append(f"{offer.version} has no wheel for Python {python}")
+        elif disputed := disagreement(offer.requirements, asked):
+            wanted = range_for(disputed, offer.requirements)
+            reasons.append(f"{offer.version} needs {disputed}{wanted}, and you ask for {question.allowed(disputed)}")
+        else:
+            fitting.append(offer)
+    return fitting or reasons[0]
+
+
+def _first_that_agree(choices: Sequence[Sequence[Offer]], chosen: list[Offer]) -> list[Offer] | None:
+    """One from each list, so that none requires what another forbids. Earlier lists get their first choice first."""
+    if not choices:
+        return chosen
+    for offer in choices[0]:
+        if not any(disagreement(offer.requirements, other.requirements) for other in chosen):
+            if (whole := _first_that_agree(choices[1:], [*chosen, offer])) is not None:
+                return whole
+    return None

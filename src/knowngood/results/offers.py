@@ -1,0 +1,141 @@
+"""What the atlas offers for a package: each release that works with a torch, be it a wheel or a build."""
+
+from typing import Literal
+
+from packaging.requirements import Requirement
+
+from knowngood.binary.archs import how_it_runs
+from knowngood.frozen import Frozen
+from knowngood.model import ON_ANOTHER_TORCH, CellResult
+from knowngood.requirements import can_all_hold, name_of, range_for
+from knowngood.results import atlas
+from knowngood.results.atlas import AtlasEntry
+from knowngood.results.atlas_wheels import WheelImport, WheelResults
+from knowngood.results.gpus import cautions
+from knowngood.verdicts import FAILED, GOOD, Verdict
+from knowngood.versions import TorchVersion, numbers
+
+
+class Offer(Frozen):
+    """One release of a package, for one torch."""
+
+    name: str
+    version: str | None  # None where it is left to the installer
+    verdict: Literal["verified", "loads", "links"] | None  # None: we have not tried it
+    origin: Literal["index", "built", "publisher"]  # as in the answer of `install`
+    tested_at: str | None = None
+    lean: bool = False
+    ported: bool = False
+    is_clean: bool = False
+    archs: list[str] = []  # of a wheel. A build is made for the user's GPU
+    pythons: list[str] = []  # of a wheel
+    requires: list[str] = []
+    added: list[str] = []  # what it needs, and does not declare
+    notes: list[str] = []
+
+    @property
+    def pins(self) -> list[str]:
+        """What to ask an installer for."""
+        return [f"{self.name}=={self.version}", *self.added] if self.version else []
+
+    def has_code_for(self, gpu: str) -> bool:
+        return not self.archs or bool(how_it_runs(self.archs, gpu))
+
+    def suits_python(self, python: str) -> bool:
+        """In `pythons`, 3.9+ stands for that one and all later."""
+        from_then_on = [numbers(each) for each in self.pythons if each.endswith("+")]
+        is_listed = not self.pythons or python in self.pythons or "any" in self.pythons
+        return is_listed or any(oldest <= numbers(python) for oldest in from_then_on)
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        """With its own release, which others may have a range for."""
+        return [Requirement(text) for text in [*self.pins, *self.requires]]
+
+
+def disagreement(first: list[Requirement], second: list[Requirement]) -> str | None:
+    """The package of which no release meets both lists. torch is left out, since each offer is for one."""
+    for name in sorted({*map(name_of, first)} & {*map(name_of, second)} - {"torch"}):
+        if not can_all_hold(range_for(name, [*first, *second])):
+            return name
+    return None
+
+
+def offer_of_wheel(tried: WheelImport, results: WheelResults) -> Offer:
+    assert tried.verdict == "loads" or tried.verdict == "links"
+    release = results.release_of(tried)
+    notes = []
+    if results.conda:
+        notes.append(f"your machine must have the libraries of {', '.join(results.conda)} (conda-forge's names)")
+    if tried.verdict == "links":
+        notes.append("its import needs a GPU, so only its libraries were loaded")
+    elif "libcuda.so.1" in release.libraries:
+        notes.append("it needs the NVIDIA driver, for which NVIDIA's stub stood in")
+    return Offer(
+        name=release.name,
+        version=tried.version,
+        verdict=tried.verdict,
+        origin="index",
+        tested_at=tried.tested_at,
+        archs=release.archs,
+        pythons=release.pythons,
+        requires=release.requires,
+        added=tried.added,
+        notes=[*notes, *filter(None, [results.note])],
+    )
+
+
+def wheel_offers(results: WheelResults) -> dict[str, list[Offer]]:
+    """By torch, the newest release first."""
+    offers = {}
+    for torch in results.torches:
+        offers[torch] = [offer_of_wheel(tried, results) for tried in results.tried_with(torch) if tried.works]
+    return offers
+
+
+def why_no_wheel(results: WheelResults, torch: str) -> str:
+    search = results.search(torch)
+    return search.why_none if search and search.why_none else "never tested"
+
+
+def cells_by_torch(entry: AtlasEntry) -> dict[str, list[CellResult]]:
+    """Those with the default build of a torch, and with what a GPU found in other cells of their release."""
+    cells = atlas.cells_of(entry, Requirement(entry.package))
+    by_torch: dict[str, list[CellResult]] = {}
+    for cell in cells:
+        torch = TorchVersion.parse(cell.axes.get("torch", ""))
+        if torch.numbers and torch.is_official_release and not torch.build:
+            by_torch.setdefault(torch.release, []).append(atlas.with_what_a_gpu_found(cell, cells))
+    return by_torch
+
+
+def built_offers(entry: AtlasEntry) -> dict[str, list[Offer]]:
+    """By torch, the newest release first."""
+    offers = {}
+    for torch, cells in cells_by_torch(entry).items():
+        offers[torch] = [_offer_of_cell(cell, entry) for cell in cells if cell.verdict in GOOD]
+    return offers
+
+
+def _offer_of_cell(cell: CellResult, entry: AtlasEntry) -> Offer:
+    verdict: Literal["verified", "loads", "links"] = "verified" if cell.verdict is Verdict.VERIFIED else "loads"
+    notes = [note for note in cautions(cell, None) if note.startswith(ON_ANOTHER_TORCH) or note not in cell.notes]
+    return Offer(
+        name=name_of(entry.package),
+        version=atlas.release_of(cell, entry),
+        verdict="links" if cell.import_needs_a_gpu else verdict,
+        origin="built",
+        tested_at=cell.tested_at,
+        lean=cell.lean,
+        ported=atlas.is_ported(cell),
+        is_clean=not cell.why_not_clean,
+        notes=[*notes, *atlas.limits_of(entry)],
+    )
+
+
+def why_no_build(cells: list[CellResult]) -> str:
+    """`cells` are those of one torch."""
+    for cell in cells:
+        if cell.verdict in FAILED and cell.findings:
+            return f"{cell.findings[0].message} ({cell.cause})"
+    return next((cell.rule_detail for cell in cells if cell.rule_detail), "never tested")

@@ -1,0 +1,130 @@
+"""An atlas of wheels on a local index. They link against the real torch, and are really installed and imported."""
+
+import json
+
+import pytest
+from packaging.specifiers import SpecifierSet
+from support import servers
+from support.extensions import FROM_2_3_TO_2_7, FROM_2_8, UP_TO_2_2, write_files
+from support.indexes import torch_wheel
+from support.project import WITH_TORCH, Project, knowngood, plan_of
+
+from knowngood.atlas import wheel_trials
+from knowngood.cli.main import main
+from knowngood.diagnose.hosts import AssumedHost
+from knowngood.fetch import index, settings
+from knowngood.fetch.places import Places
+from knowngood.progress import Progress
+from knowngood.resolve.releases import Releases
+from knowngood.resolve.wheel_fit import WheelLimits
+from knowngood.results.atlas import Atlas
+from knowngood.versions import TorchVersion
+
+
+@pytest.fixture
+def refresh(server, tmp_path, monkeypatch, capsys, torch_layers, docker_client):
+    """Runs `knowngood atlas` in this process, where the local index's torch can stand for the real one's layer."""
+    layers = plan_of(Project(tmp_path / "layers").one_kernel(matrix=WITH_TORCH)).cells[0].layers
+    monkeypatch.setattr(wheel_trials.torch_layer, "pin", lambda *_: layers["torch"])
+    monkeypatch.setattr(wheel_trials.python_layer, "pin_python", lambda _: layers["python"])
+    monkeypatch.setattr("knowngood.cli.main.handle_interrupts", lambda: None)
+    monkeypatch.setattr(settings, "_given", settings.Indexes())
+    for variable in ("UV_DEFAULT_INDEX", "PIP_INDEX_URL"):
+        monkeypatch.setenv(variable, f"{server.url}/simple")
+    server.serve_project("/simple", "torch", dict([torch_wheel("2.7.1")]))
+
+    def run(*arguments, status=0):
+        index._list_files.cache_clear()
+        assert main(["atlas", str(tmp_path / "atlas"), *arguments]) == status, capsys.readouterr().err
+        return capsys.readouterr()
+
+    return run
+
+
+def configure(tmp_path, name, more="", **files):
+    write_files(tmp_path / "atlas" / name, {"wheels.yaml": f'torch: ">=2.7"\n{more}', **files})
+
+
+def outcomes(tmp_path, name):
+    tries = Atlas(tmp_path / "atlas").wheels(name).tried_with("2.7.1")
+    return {tried.version: (tried.verdict, *(finding.cause for finding in tried.findings[:1])) for tried in tries}
+
+
+def test_the_newest_release_that_imports_is_found_once_and_then_answers_with_no_download(
+    refresh, server, extensions, tmp_path
+):
+    symbols = {"1": UP_TO_2_2, "2": FROM_2_3_TO_2_7, "3": FROM_2_8}
+    wheels = dict(extensions.wheel("fast", version, symbol) for version, symbol in symbols.items())
+    server.serve_project("/simple", "fast", wheels)
+    configure(tmp_path, "fast")
+    assert "a wheel works with 1 of 1" in refresh().out
+    assert outcomes(tmp_path, "fast") == {"3": ("unresolved", "torch-version-skew"), "2": ("loads",)}
+    stored = (tmp_path / "atlas/fast/imports.json").read_text()
+    assert "/site-packages/" not in stored
+    assert "importing" not in refresh().err
+    assert (tmp_path / "atlas/fast/imports.json").read_text() == stored
+
+    server.requests.clear()
+    asked = ("lookup", "fast", "--torch", "2.7", "--from", tmp_path / "atlas", "--json", "--require", "loads")
+    answer = json.loads(knowngood(*asked).stdout)
+    assert (answer["install"], server.requests) == (["pip install fast==2 torch==2.7.1"], [])
+    assert FROM_2_8 in answer["failing"][0]["error"]
+
+    imported = Atlas(tmp_path / "atlas").wheels("fast")
+    releases = Releases("fast", Places(), WheelLimits("3.12"), Progress(), imported=imported)
+    match = releases.newest_fitting(SpecifierSet(), AssumedHost(TorchVersion("2.7.1"))).match
+    assert (str(match.file.version), match.examined) == ("2", None)
+
+    server.serve_project("/simple", "fast", wheels | dict([extensions.wheel("fast", "4", FROM_2_3_TO_2_7)]))
+    assert "broken" not in refresh().out
+    broken = extensions.wheel("fast", "5", FROM_2_3_TO_2_7, more={"fast/__init__.py": "import gone"})
+    server.serve_project("/simple", "fast", wheels | dict([extensions.wheel("fast", "4", FROM_2_3_TO_2_7), broken]))
+    assert "broken: fast 5 with torch 2.7.1" in refresh().out
+    assert "broken: fast 5" in (tmp_path / "atlas/site/index.html").read_text()
+
+
+def test_an_import_that_hides_a_failure_or_leaves_it_to_the_first_use_is_red(refresh, server, extensions, tmp_path):
+    hides = {"quiet/__init__.py": "try:\n import torch; torch.ops.load_library(__path__[0] + '/_C.so')\nexcept: pass"}
+    server.serve_project("/simple", "quiet", dict([extensions.wheel("quiet", "1", UP_TO_2_2, more=hides)]))
+    late = {"late/__init__.py": "import ctypes\ndef use(): ctypes.CDLL('libabsent.so.1')"}
+    server.serve_project("/simple", "late", dict([servers.wheel("late", "1", late, "py3-none-manylinux1_x86_64")]))
+    configure(tmp_path, "quiet")
+    configure(tmp_path, "late", **{"first_use.py": "import late; late.use()"})
+    refresh()
+    assert outcomes(tmp_path, "quiet") == {"1": ("unresolved", "torch-version-skew")}
+    assert outcomes(tmp_path, "late") == {"1": ("unresolved", "missing-library")}
+    shown = knowngood("lookup", "quiet", "--from", tmp_path / "atlas", status=1).stdout
+    assert "built for an older torch" in shown
+
+
+def test_what_one_package_requires_of_another_is_tried_so_that_they_go_together(refresh, server, extensions, tmp_path):
+    server.serve_project("/simple", "ops", dict(extensions.wheel("ops", v, FROM_2_3_TO_2_7) for v in "12"))
+    server.serve_project("/simple", "helper", dict([servers.wheel("helper", "1")]))
+    starts = {"engine.pth": f"import os; os.path.isdir({str(tmp_path)!r}) and open({str(tmp_path / 'ran')!r}, 'w')"}
+    starts["engine/__init__.py"] = "import helper, ops"
+    engines = [
+        extensions.wheel("engine", "0.9", UP_TO_2_2, ["torch==2.2.2", "ops"]),
+        extensions.wheel("engine", "1", FROM_2_3_TO_2_7, ["torch==2.7.1", "ops==1"], starts),
+    ]
+    server.serve_project("/simple", "engine", dict(engines))
+    configure(tmp_path, "ops")
+    configure(tmp_path, "engine", 'requires: {">=1": helper}')
+    refresh()
+    assert outcomes(tmp_path, "engine") == {"1": ("loads",), "0.9": ("unresolved", "torch-version-skew")}
+    assert not (tmp_path / "ran").exists()
+    answer = json.loads(knowngood("lookup", "ops", "engine", "--from", tmp_path / "atlas", "--json").stdout)
+    assert answer["install"] == ["knowngood install torch==2.7.1 ops==1 engine==1 helper"]
+
+
+@pytest.mark.parametrize(
+    ("files", "complaint"),
+    [
+        ({"wheels.yaml": "torch: 2.7\nrequires: {old: numpy}"}, "not a range of releases"),
+        ({"imports.json": "{"}, "imports.json"),
+        ({"matrix.yaml": "matrix: {torch: 2.7}"}, "has both"),
+    ],
+)
+def test_a_bad_file_is_named_and_left_as_it_is(tmp_path, own_index, files, complaint):
+    configure(tmp_path, "fast", **files)
+    assert complaint in knowngood("atlas", cwd=tmp_path, env=own_index, status=2).stderr
+    assert {name: (tmp_path / "atlas/fast" / name).read_text() for name in files} == files

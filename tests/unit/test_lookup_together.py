@@ -1,0 +1,144 @@
+"""Answers about several packages, and about the atlas's wheels."""
+
+import json
+
+import pytest
+from packaging.specifiers import SpecifierSet
+from support import servers
+from support.project import ROOT, knowngood
+from support.results import atlas_entry, small_atlas, wheel_results, write_atlas
+
+from knowngood.atlas.changes import changes_between, standings_of
+from knowngood.requirements import can_all_hold
+from knowngood.resolve.builds import plan_rebuild
+from knowngood.resolve.plan import Origin
+from knowngood.resolve.routes import commands_for_cell
+from knowngood.resolve.target import Target
+from knowngood.results.atlas import Atlas
+from knowngood.versions import TorchVersion
+
+
+@pytest.fixture
+def ask(tmp_path, server):
+    folder = write_atlas(tmp_path / "atlas", *small_atlas())
+    env = dict.fromkeys(["UV_DEFAULT_INDEX", "PIP_INDEX_URL"], f"{server.url}/simple")
+
+    def run(*arguments, status=0):
+        arguments = ("lookup", *arguments, "--from", folder)
+        shown = knowngood(*arguments, cwd=tmp_path, env=env, status=status).stdout
+        return json.loads(knowngood(*arguments, "--json", cwd=tmp_path, env=env, status=status).stdout) | {"": shown}
+
+    return run
+
+
+def commands(combinations):
+    return [combination["install"][0].removeprefix("knowngood install ") for combination in combinations]
+
+
+def reasons(answer, torch):
+    return [(each["package"], each["reason"]) for each in answer["failing"] if each["torch"] == torch]
+
+
+def test_each_torch_gets_releases_that_agree_and_no_index_is_asked(ask, server):
+    answer = ask("ops", "Engine", "demo", "numpy")
+    assert commands(answer["matches"]) == [
+        "torch==2.9.1 ops==2 engine==2 demo==1.0 numpy",
+        "torch==2.7.1 ops==1 engine==1 demo==1.0 numpy",
+    ]
+    assert reasons(answer, "2.11.0") == [("demo", "<b>gone</b> (removed-api)")]
+    assert (answer["install"][0] in answer[""], server.requests) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "torch", "reason"),
+    [
+        (["ops", "engine", "--torch", "2.11"], "2.11.0", "4 needs ops==4, and engine ops==9"),
+        (["engine", "old"], "2.9.1", "2 needs numpy>=2, and old numpy<2"),
+        (["ops", "old", "--gpu", "RTX 5090"], "2.9.1", "1 holds no code for this GPU"),
+        (["ops", "demo", "torch<2.8", "--gpu", "RTX 5090"], "2.7.1", "its default build has no code for this GPU"),
+        (["ops", "engine==3", "--driver", "550.54"], "2.11.0", "needs a newer driver"),
+        (["ops", "engine", "--python", "3.9"], "2.9.1", "has no wheel for Python 3.9"),
+        (["ops>7", "demo"], "2.9.1", "no release >7 is known to"),
+        (["ops", "demo", "--torch", "2.8"], "2.8.0", "never tested"),
+    ],
+)
+def test_what_stands_in_the_way_is_named(ask, arguments, torch, reason):
+    answer = ask(*arguments, status=1)
+    assert (answer["matches"], reason in reasons(answer, torch)[0][1]) == ([], True), answer
+
+
+def test_a_requirements_file_limits_torch_and_the_releases(ask, tmp_path):
+    text = "torch>=2.7  # ours\r\nengine\r\nnumpy<2\r\nabsent; sys_platform == 'win32'\r\n"
+    (tmp_path / "my requirements.txt").write_bytes(text.encode("utf-16"))
+    answer = ask("-r", "my requirements.txt")
+    assert commands(answer["matches"])[1:] == ["torch==2.7.1 engine==1 -r 'my requirements.txt'"]
+    assert reasons(answer, "2.9.1") == [("engine", "2 needs numpy>=2, and you ask for numpy<2")]
+
+
+def test_what_was_not_tried_is_no_match(ask, server, tmp_path):
+    server.serve_project("/simple", "pure", dict([servers.wheel("pure", "1", requires=["torch<2.9"])]))
+    server.serve_project("/simple", "source", {"source-1.tar.gz": b""})
+    assert commands(ask("ops", "pure")["matches"]) == ["torch==2.7.1 ops==1 pure"]
+    assert reasons(ask("ops", "absent", status=1), "2.9.1") == [("absent", "no index has absent")]
+    assert len(ask("ops", "source", status=1)["unproved"]) == 3
+    assert len(ask("ops", "demo", "--require", "verified", status=1)["unproved"]) == 2
+    (tmp_path / "r.txt").write_text(f"ops\ngit+http://me:hunter2hunter2@{server.address}/repository\n")
+    answer = ask("-r", "r.txt", status=1)
+    assert ("not judged" in answer[""], "hunter2" in str(answer)) == (True, False)
+
+
+def test_one_package_of_wheels_is_answered_with_its_red_neighbours(ask):
+    answer = ask("ops", "--torch", "2.7.1+cu126")
+    assert [(each["version"], each["verdict"]) for each in answer["matches"]] == [("1", "loads")]
+    assert "undefined symbol: x" in answer[""]
+    assert "it works with torch 2.9.1" in ask("old", "--torch", "2.11", status=1)[""]
+    assert "no code for compute capability 12.0" in ask("old", "--torch", "2.9", "--gpu", "12.0", status=1)[""]
+    for untried in (["--torch", "2.7.1+cu118"], ["--torch", "2.7", "--require", "verified"], ["--torch", "2.10"]):
+        assert not ask("ops", *untried, status=1)["matches"]
+
+
+@pytest.mark.parametrize(
+    ("clauses", "holds"),
+    [("", True), (">1,<1.0.1", True), ("<1", True), ("==2.*,>2.3", True), ("~=1.4,!=1.4", True), ("==1.0.post1", True),
+     (">=2,<2", False), ("==1,==2", False), ("==2.*,<2", False), ("~=1.4.1,>=1.5", False), ("==1,!=1", False)],
+)  # fmt: skip
+def test_whether_ranges_have_a_release_in_common(clauses, holds):
+    assert can_all_hold(SpecifierSet(clauses)) is holds
+
+
+def test_a_lean_green_answers_only_for_our_own_install():
+    entry = atlas_entry()
+    entry = entry.but(cells=[cell.but(lean=True) for cell in entry.cells])
+    assert commands_for_cell(entry, entry.cells[0], ["cuda"], Target()) == ["knowngood install demo==1.0"]
+    notes = plan_rebuild("demo", "1.0", Origin(), Target(TorchVersion("2.7.1")), entry).notes
+    assert ("known to build" in str(notes), "knowngood install demo==1.0" in str(notes)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("works", "fails", "changes"),
+    [
+        ({"2.9.1": "1", "2.8.0": "1"}, {"2.7.1": "1"}, []),
+        ({"2.9.1": "12"}, {}, []),
+        ({"2.9.1": "1"}, {"2.9.1": "2"}, [("broken", "2", "2.9.1")]),
+        ({"2.9.1": "1"}, {"2.10.0": "1"}, [("broken", "1", "2.10.0")]),
+        ({}, {"2.9.1": "1"}, [("broken", "1", "2.9.1")]),
+        ({"2.9.1": "1", "2.6.0": "2"}, {}, [("fixed", "2", "2.6.0")]),
+    ],
+)
+def test_a_new_release_or_torch_that_fails_is_listed_and_a_filled_gap_is_not(tmp_path, works, fails, changes):
+    def standings(name, works, fails):
+        return standings_of(Atlas(write_atlas(tmp_path / name, [], [wheel_results("ops", works, fails=fails)])))
+
+    found = changes_between(standings("before", {"2.9.1": "1"}, {"2.6.0": "1"}), standings("after", works, fails))
+    assert [(change.kind, change.version, change.torch) for change in found] == changes
+
+
+def test_a_package_that_is_too_large_has_its_publishers_wheel_named_as_untried():
+    shown = knowngood("lookup", "flash-attn", "--torch", "2.8", "--python", "3.11", status=1).stdout
+    assert "not tried by us" in shown
+    assert "+cu12torch2.8cxx11abiTRUE-cp311-cp311-linux_x86_64.whl" in shown
+
+
+def test_the_atlass_part_of_the_installed_package_is_small():
+    carried = [path for path in ROOT.glob("atlas/*/*") if path.suffix in (".json", ".yaml", ".py")]
+    assert 0 < sum(path.stat().st_size for path in carried) < 5_000_000
