@@ -1,4 +1,7 @@
 source: {pypi: auto-gptq}
 matrix:
-  torch: "2.11"
+  torch: ">=2.7"
   arch: "9.0"
+sample: boundaries
+build:
+  lean: true

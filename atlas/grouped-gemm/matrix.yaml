@@ -4,6 +4,7 @@ matrix:
   cutlass: pinned
 sample: boundaries
 build:
+  lean: true
   env: {GROUPED_GEMM_CUTLASS: "1"}  # without it the project uses cuBLAS
 test: {compare: checks.py}
 profiles:

@@ -3,6 +3,7 @@ matrix:
   torch: ">=2.1"
 sample: boundaries
 build:
+  lean: true
   jit:
     - name: "wkv_cuda"
       sources: ["src/rwkv/cuda/wrapper.cpp", "src/rwkv/cuda/operators.cu", "src/rwkv/cuda/gemm_fp16_cublas.cpp"]

@@ -1,0 +1,2 @@
+torch: ">=2.4"
+conda: [libsndfile]

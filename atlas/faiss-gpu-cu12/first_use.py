@@ -1,0 +1,3 @@
+import faiss
+
+faiss.StandardGpuResources  # noqa: B018  only its GPU build has this

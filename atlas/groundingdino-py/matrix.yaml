@@ -1,0 +1,6 @@
+source: {pypi: groundingdino-py}
+matrix:
+  torch: ">=2.7"
+sample: boundaries
+build:
+  lean: true

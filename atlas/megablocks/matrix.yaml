@@ -1,0 +1,6 @@
+source: {pypi: megablocks}
+matrix:
+  torch: ">=2.7"
+sample: boundaries
+build:
+  lean: true

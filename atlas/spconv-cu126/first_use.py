@@ -1,0 +1,1 @@
+import spconv.pytorch  # noqa: F401

@@ -1,0 +1,3 @@
+import warp
+
+warp.init()
