@@ -97,6 +97,24 @@ def test_an_import_that_hides_a_failure_or_leaves_it_to_the_first_use_is_red(ref
     assert "built for an older torch" in shown
 
 
+def test_what_a_wheel_ships_by_accident_or_for_another_python_does_not_make_it_red(
+    refresh, server, extensions, tmp_path
+):
+    library = extensions.library(FROM_2_3_TO_2_7)
+    files = {"abi/__init__.py": "", "abi/_C.abi3.so": library, "_more.cpython-310-x86_64-linux-gnu.so": library}
+    files["tools/__init__.py"] = "import absent"
+    server.serve_project("/simple", "abi", dict([servers.wheel("abi", "1", files, "cp310-abi3-manylinux1_x86_64")]))
+    front = {"front/__init__.py": "import back, absent"}
+    server.serve_project("/simple", "back", dict([extensions.wheel("back", "1", FROM_2_3_TO_2_7, more=front)]))
+    configure(tmp_path, "abi")
+    configure(tmp_path, "back")
+    refresh()
+    assert (outcomes(tmp_path, "abi"), outcomes(tmp_path, "back")) == (
+        {"1": ("loads",)},
+        {"1": ("import-failed", "import-error")},
+    )
+
+
 def test_what_one_package_requires_of_another_is_tried_so_that_they_go_together(refresh, server, extensions, tmp_path):
     server.serve_project("/simple", "ops", dict(extensions.wheel("ops", v, FROM_2_3_TO_2_7) for v in "12"))
     server.serve_project("/simple", "helper", dict([servers.wheel("helper", "1")]))

@@ -110,8 +110,8 @@ CASES = [
     ("ptxas error : Instruction 'shfl' without '.sync' is not supported on .target sm_70", None, "_sync", "ARCH"),
     ("RuntimeError: sm_103 requires CUDA >= 12.9", None, "nvcc --version", "pip install"),
     # A package that was renamed
-    (f"{SITE}/sgl_kernel/ops.so: {OLD_SYMBOL}", "2.11.0", "knowngood lookup sglang-kernel", "PACKAGE"),
-    (f"sgl-kernel==0.4.1\n{SITE}/sgl_kernel/ops.so: {OLD_SYMBOL}", "2.11.0", "lookup sglang-kernel", "lookup sgl-"),
+    (f"{SITE}/sgl_kernel/ops.so: {OLD_SYMBOL}", "2.11.0", "pip install sglang-kernel==", "install sgl-"),
+    (f"sgl-kernel==0.4.1\n{SITE}/sgl_kernel/ops.so: {OLD_SYMBOL}", "2.11.0", "install sglang-kernel", "install sgl-"),
     ("ERROR: No matching distribution found for sgl-kernel==0.4.1", None, "pip install sglang-kernel==0.4.1", "sgl-"),
     # The toolkit and the compiler
     ("OSError: CUDA_HOME environment variable is not set.", "2.7.1", "targets/x86_64-linux/include", "PACKAGE"),

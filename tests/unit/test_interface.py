@@ -18,8 +18,8 @@ def test_every_command_keeps_its_flags(release):
         importlib.import_module(f"knowngood.cli.{command}").configure(parser)
         today = {name: action for action in parser._actions for name in action.option_strings or [action.dest]}
         for name, was in options.items():
-            became_optional = (was["values"], today[name].nargs) == ("None", "?") and not name.startswith("-")
-            assert became_optional or str(today[name].nargs) == was["values"], (command, name)
+            takes_more = (was["values"], today[name].nargs) in [("None", "?"), ("?", "*")] and not name.startswith("-")
+            assert takes_more or str(today[name].nargs) == was["values"], (command, name)
             assert set(today[name].choices or []) >= set(was["choices"]), (command, name)
 
 

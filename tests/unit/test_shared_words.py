@@ -99,6 +99,7 @@ def test_only_one_module_gives_a_cell_its_verdict():
         return is_call and any(keyword.arg == "verdict" for keyword in node.keywords)
 
     setters = [path for path in SOURCE.rglob("*.py") if any(map(sets_a_verdict, ast.walk(ast.parse(path.read_text()))))]
+    setters.remove(SOURCE / "resolve/atlas_lookup.py")  # it speaks of published wheels
     # The second speaks of installed packages. The third only takes back a green verdict that was stored without proof.
     assert sorted(setters) == [SOURCE / "cell/verdict.py", SOURCE / "install/summary.py", SOURCE / "results/upgrade.py"]
 

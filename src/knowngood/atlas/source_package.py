@@ -1,12 +1,14 @@
 """One package of the atlas that is built from its source."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from knowngood.addresses import without_login
 from knowngood.builds.settings import force_switches
+from knowngood.causes import Cause
 from knowngood.config.load import load_project
 from knowngood.model import CellResult, Results, Untested
 from knowngood.own_files import write_own
@@ -22,6 +24,7 @@ from knowngood.results.store import RESULTS, Store, as_json
 from knowngood.run.identity import settings_that_hold
 from knowngood.run.matrix import run_matrix
 from knowngood.run.session import RunOptions
+from knowngood.sources.published import repositories_of
 from knowngood.verdicts import Verdict
 from knowngood.versions import natural_key
 
@@ -112,10 +115,19 @@ class BuiltPackage:
             project=release,
             config=CONFIG,
             installation=_installation(self._plan),
+            repository=self._whole_source(cells),
             cells=cells,
             never_tested=untested,
         )
         write_own(self._published, as_json(with_gaps_described(entry)))
+
+    def _whole_source(self, cells: Sequence[CellResult]) -> str | None:
+        snapshot = self._plan.cells[0].snapshot
+        has_kernels = any(name.endswith(".cu") for name in snapshot.files)
+        causes = {cell.cause for cell in cells if not cell.stale}
+        if Cause.SOURCE_MISSING in causes or (Cause.NO_DEVICE_CODE in causes and not has_kernels):
+            return next(map(without_login, repositories_of(snapshot)), None)
+        return None
 
     def _still_holds(self, cell: CellResult) -> bool:
         """A result outlives a new release of the package, but not a change to our config, port or `compare` file."""

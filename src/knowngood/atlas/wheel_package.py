@@ -37,6 +37,7 @@ from knowngood.results.atlas_wheels import (
 from knowngood.versions import TorchVersion, minor_of, numbers
 
 _MOST_FAILURES = 6  # in a row, of releases whose symbols do not say which way to search
+_NEWEST_WITH_NEIGHBOURS = 3  # a package that stopped pinning torch long ago has no release that people still keep
 _RENEWED_AFTER = timedelta(days=30)  # a wheel stays as it is, but its dependencies move on
 
 
@@ -214,8 +215,12 @@ class WheelPackage:
         for version in self._published:
             pins = [clause.version for clause in self._metadata(version).wants("torch") if clause.operator == "=="]
             if pins and numbers(pins[0])[:2] < numbers(torch)[:2]:
-                self._try(version, torch)
+                if version in list(self._published)[:_NEWEST_WITH_NEIGHBOURS] or self._pins_its_torch(torch):
+                    self._try(version, torch)
                 return
+
+    def _pins_its_torch(self, torch: str) -> bool:
+        return any(name_of(each) == "torch" and "==" in str(each) for each in self.requirements_with(torch))
 
     def _wanted(self, version: str, torch: str) -> WheelTry:
         config = self._config

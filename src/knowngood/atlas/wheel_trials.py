@@ -297,7 +297,7 @@ def _without_folders(tried: WheelImport, *folders: Path) -> WheelImport:
 
     def cleaned(text: str) -> str:
         for folder in folders:
-            text = text.replace(f"{folder}/", "")
+            text = text.replace(f"{folder}/", "").replace(str(folder), ".")
         return text[:_LONGEST_ERROR]
 
     findings = []

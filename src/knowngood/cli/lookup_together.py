@@ -1,32 +1,49 @@
 """`knowngood lookup` for several packages, or for a requirements file."""
 
 import argparse
-import functools
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
 from knowngood.cli import console
-from knowngood.errors import UsageError
+from knowngood.cli.lookup_query import (
+    atlas_of,
+    completed,
+    query_without_cells,
+    show_answer_json,
+    this_machine,
+)
+from knowngood.errors import EXIT_FAILED, UsageError
 from knowngood.fetch import settings
 from knowngood.fetch.logins import hide_logins
 from knowngood.fetch.places import Places
 from knowngood.install.arguments import Wishes
 from knowngood.redaction import redact
+from knowngood.report.together import render_together
 from knowngood.requirements import applicable, name_of
-from knowngood.resolve.outside_offers import outside_offering
-from knowngood.resolve.together import TogetherAnswer, TogetherQuestion, look_up_together
+from knowngood.resolve.together import Offering, TogetherAnswer, TogetherQuestion, look_up_together
 from knowngood.results.atlas import Atlas
 from knowngood.results.lookup import Query
 
 _USUAL_PYTHON = "3.12"
 
 
-def answer_together(options: argparse.Namespace, query: Query, atlas: Atlas) -> TogetherAnswer:
+def answer_for_several(options: argparse.Namespace) -> int:
+    machine = this_machine(options)
+    query = completed(query_without_cells(options), machine, {"torch", "python"})
+    answer = _answer(options, query, atlas_of(options))
+    if options.json:
+        show_answer_json(query, machine, install=answer.matches[0].install if answer.matches else [], **vars(answer))
+    else:
+        console.show(render_together(answer))
+    return 0 if answer.matches else EXIT_FAILED
+
+
+def _answer(options: argparse.Namespace, query: Query, atlas: Atlas) -> TogetherAnswer:
     if options.wheels:
         raise UsageError("--wheels goes with one package")
     wishes = Wishes(extra_indexes=list(options.extra_index_url), find_links=list(options.find_links))
-    for text in options.packages:
+    for text in options.package:
         wishes.add(text)
         if wishes.locations:
             raise UsageError(f"{redact(text)} is not a package such as torchsort", "`knowngood check` reads a wheel")
@@ -50,7 +67,12 @@ def answer_together(options: argparse.Namespace, query: Query, atlas: Atlas) -> 
     places = Places(tuple(wishes.extra_indexes), tuple(wishes.find_links))
     if wishes.index or wishes.no_index:  # or a private package's name would go to the default index
         settings.use_indexes(settings.Indexes(default=wishes.index, only_links=wishes.no_index))
-    outside = functools.partial(outside_offering, query=query, places=places, progress=console.PlainProgress())
+
+    def outside(wanted: Requirement) -> tuple[Offering, bool]:
+        from knowngood.resolve.outside_offers import outside_offering
+
+        return outside_offering(wanted, query, places, console.PlainProgress())
+
     answer = look_up_together(question, atlas, outside)
     if wishes.index or wishes.extra_indexes or wishes.find_links:
         answer.notes.append("the atlas's results are for the releases on PyPI, and your indexes may have other builds")

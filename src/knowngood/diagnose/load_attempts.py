@@ -77,6 +77,9 @@ def failures_that_count(attempts: Sequence[LoadAttempt], torch_is_cpu: bool, is_
     """Leaves out optional libraries. Of a set of variants it keeps the nearest to loading, and then the newest."""
     loading = [attempt for attempt in attempts if attempt.loads]
     failed = [attempt for attempt in attempts if not attempt.loads]
+    if any(".abi3." in attempt.file for attempt in attempts):
+        # A wheel on Python's stable ABI may hold a further module for its builder's Python, which others do without.
+        failed = [attempt for attempt in failed if not attempt.other_python]
     failed.sort(key=lambda attempt: (attempt.suits_torch, natural_key(attempt.file)), reverse=True)
     kept: list[LoadAttempt] = []
     for attempt in failed:
@@ -91,9 +94,6 @@ def _is_optional(failed: LoadAttempt, loading: Sequence[LoadAttempt], torch_is_c
     if not loading:
         return False
     if any(_are_variants(failed, other) for other in loading):
-        return True
-    # A wheel on Python's stable ABI may hold a further module for its builder's Python, which others do without.
-    if failed.other_python and any(".abi3." in other.file for other in loading):
         return True
     if torch_is_cpu and not failed.links_torch and any("cpu" in other.file.rpartition("/")[2] for other in loading):
         return True

@@ -5,12 +5,12 @@ import itertools
 import os
 import re
 import shutil
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from knowngood.binary.elf import read_elf
 from knowngood.causes import Cause
 from knowngood.cell.imports import TORCH, ImportFailed, ImportOutcome, ImportRun, NotTried, import_job, try_imports
 from knowngood.cell.kernel_stage import gpu_variables
@@ -21,12 +21,11 @@ from knowngood.engines.host import HostEngine
 from knowngood.engines.protocol import Command, Engine, Mount
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
-from knowngood.environment.imported_copy import ImportedCopy
-from knowngood.environment.init_functions import has_init_function
 from knowngood.environment.machine_container import MachineContainer
+from knowngood.environment.modules_to_import import modules_of
 from knowngood.environment.proof_mounts import library_folders, mounts_for, paths_read_by
 from knowngood.environment.scratch_env import changed_copy
-from knowngood.errors import BinaryError, UnavailableError
+from knowngood.errors import UnavailableError
 from knowngood.fetch import containers
 from knowngood.fetch.uv import ConflictError
 from knowngood.finding import Finding
@@ -161,7 +160,7 @@ def _error_line(error: str) -> str:
     """A SyntaxError's text begins with the place, and ends in the error."""
     lines = error.strip().splitlines() or [""]
     if lines[0].rstrip().endswith("Error:"):  # its message starts on a later line
-        return " ".join(error.split())[:_LONGEST_ERROR]
+        return textwrap.shorten(error, _LONGEST_ERROR, break_on_hyphens=False)
     return lines[-1] if lines[0].startswith("File ") else lines[0]
 
 
@@ -170,7 +169,7 @@ def _targets_of(name: str, status: PackageStatus | None, environment: Environmen
     if name == "torch":
         yield TORCH
         return
-    modules = _modules_of(environment.copies[name], environment.imports.suffixes)
+    modules = modules_of(environment.copies[name], environment.imports.suffixes)
     if not status:  # an ordinary package may bring others for optional uses, as matplotlib brings pylab
         modules = [module for module in modules if canonicalize_name(module) == name] or modules
     for module in modules:
@@ -184,43 +183,6 @@ def _targets_of(name: str, status: PackageStatus | None, environment: Environmen
         borrows_symbols = attempt.file in examined.borrowers
         if not (is_optional or borrows_symbols or attempt.resolution.root.elf.is_executable):
             yield Loadable(attempt.resolution.root.path, "linked")
-
-
-def _modules_of(copy: ImportedCopy, suffixes: Sequence[str]) -> list[str]:
-    modules = {name: place for name, place in copy.modules.items() if _is_a_module(place)}
-    for_this_python = {name: place for name, place in modules.items() if not _is_for_another_python(place, suffixes)}
-    modules = for_this_python or modules
-    # Beside a real package, loose files in a folder with no library are scripts that were shipped by accident.
-    with_libraries = {_top(name) for name, place in copy.modules.items() if _holds_a_library(place, copy)}
-    wanted = with_libraries | {copy.distribution.name.replace("-", "_")}
-    chosen = []
-    for name, place in modules.items():
-        is_loose_file = "." in name and place.is_file()
-        if not is_loose_file or _top(name) in wanted:
-            chosen.append(name)
-    return chosen or list(modules)
-
-
-def _is_for_another_python(place: Path, suffixes: Sequence[str]) -> bool:
-    return ".cpython-" in place.name and not place.name.endswith(suffixes[0])
-
-
-def _top(module: str) -> str:
-    return module.partition(".")[0]
-
-
-def _holds_a_library(place: Path, copy: ImportedCopy) -> bool:
-    return any(library.is_relative_to(place) for library in copy.libraries)
-
-
-def _is_a_module(place: Path) -> bool:
-    """False for a library for ctypes or torch.ops, which is only named like a module."""
-    if place.suffix != ".so":
-        return True
-    try:
-        return has_init_function(read_elf(place), _top(place.name))
-    except BinaryError:
-        return False
 
 
 def _variables(environment: Environment, work: str) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from email.parser import HeaderParser
 
 from knowngood.addresses import without_login
 from knowngood.causes import Cause
@@ -14,8 +13,6 @@ from knowngood.progress import Progress
 from knowngood.resolve.plan import OriginKind, SourcePackage
 from knowngood.sources import published
 
-_REPOSITORY = re.compile(r"https://(github\.com|gitlab\.com|codeberg\.org)/[\w.-]+/[\w.-]+|https?://\S+\.git\b")
-
 
 def lacks_its_kernels(source: SourcePackage) -> bool:
     snapshot = source.snapshot
@@ -26,9 +23,7 @@ def lacks_its_kernels(source: SourcePackage) -> bool:
 
 def from_the_repository(source: SourcePackage, progress: Progress) -> SourcePackage:
     """Only the tag of this very release will do."""
-    headers = HeaderParser().parsestr(source.snapshot.text("PKG-INFO"))
-    links = [*headers.get_all("Home-page", []), *headers.get_all("Project-URL", [])]
-    addresses = list(dict.fromkeys(match[0] for match in map(_REPOSITORY.search, links) if match))
+    addresses = published.repositories_of(source.snapshot)
     release = source.version.partition("+")[0]
     problem = "its metadata names no repository"
     for address in addresses:

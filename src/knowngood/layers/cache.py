@@ -78,7 +78,11 @@ def _layers_in(folder: Path) -> list[Path]:
 
 def last_uses() -> dict[str, float]:
     """Each layer's name, with the time of its last use."""
-    return {path.name: path.stat().st_mtime for path in _layers_in(layer_path(""))}
+    uses = {}
+    for path in _layers_in(layer_path("")):
+        with contextlib.suppress(FileNotFoundError):  # another run has just pruned it
+            uses[path.name] = path.stat().st_mtime
+    return uses
 
 
 def remove_layer(name: str) -> bool:

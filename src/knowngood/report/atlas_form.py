@@ -6,7 +6,7 @@ from typing import Any
 
 from knowngood.data import facts
 from knowngood.report.together import proof_of
-from knowngood.resolve.atlas_lookup import why_it_does_not_suit
+from knowngood.resolve.queries import why_it_does_not_suit
 from knowngood.resolve.together import offering_of
 from knowngood.results.atlas import AtlasEntry
 from knowngood.results.atlas_wheels import WheelResults

@@ -154,6 +154,8 @@ def _result_of_cell(cell: CellResult, entry: AtlasEntry) -> Result:
     elif addresses := publishers_wheels(entry, TorchVersion.parse(torch)):
         lines.append(f"its publisher's wheel ({NOT_TRIED_BY_US}):")
         code = addresses
+    elif cell.verdict in FAILED and entry.repository:
+        lines.append(f"the whole source is at {entry.repository}")
     page = "ported/index.html" if is_ported(cell) else "index.html"
     link = f"{quote(entry.package)}/{page}#cell={quote(cell.id)}"
     return Result(_mark(cell), f"{pin.replace('==', ' ')} with torch {torch}", lines, code, link)

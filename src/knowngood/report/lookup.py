@@ -8,7 +8,7 @@ from knowngood.model import CellResult
 from knowngood.report.findings import wrapped
 from knowngood.report.summary import between_words, patch_lines
 from knowngood.report.text import paragraphs, plural, printable, titled
-from knowngood.resolve.lookup import target_of
+from knowngood.resolve.queries import target_of
 from knowngood.resolve.routes import how_to_change
 from knowngood.results.gpus import cautions
 from knowngood.results.lookup import Answer, Query, differences

@@ -17,6 +17,8 @@ from knowngood.resolve.publisher_names import NOT_TRIED_BY_US
 from knowngood.results.atlas import AtlasEntry, limits_of, release_of
 from knowngood.results.lookup import Answer, Query
 
+_FAILURES_SHOWN = 3
+
 
 def age_of(cells: Sequence[CellResult | WheelAnswer]) -> str:
     """When the oldest of the cells was tested, since an answer is no newer than that."""
@@ -100,8 +102,10 @@ def _wheels_with(verdict: str, title: str, answers: WheelAnswers) -> str:
 def _failing_wheels(answers: WheelAnswers) -> list[str]:
     blocks = []
     for torch, wheels in itertools.groupby(answers.failing, lambda wheel: wheel.axes["torch"]):
-        lines = []
-        for wheel in wheels:
+        lines, shown = [], list(wheels)
+        if answers.is_from_the_atlas and len(shown) > _FAILURES_SHOWN:  # the newest, and those nearest to what works
+            shown = [shown[0], *shown[1 - _FAILURES_SHOWN :]]
+        for wheel in shown:
             lines.append(wrapped(f"{wheel.package} {wheel.version}: {wheel.rule_detail}", "  "))
             if wheel.error and wheel.error not in str(wheel.rule_detail):
                 lines.append(wrapped(wheel.error, "    "))

@@ -77,5 +77,12 @@ def _as_install_takes_it(case: AdviceCase) -> list[str]:
         return [f"git+{package.repository}"]
     if package.pinned_by_torch or not packages.listed(package.name):
         return []
-    release = release_in(case.text, package)  # tells a renamed package's name; it may be the very one that can't fit
+    # A release tells a renamed package's name. That in the text may be the very one that can't fit.
+    release = _known_to_work(case, package.name) or release_in(case.text, package)
     return [package.name_for(release) if release else package.name]
+
+
+def _known_to_work(case: AdviceCase, name: str) -> str | None:
+    results, torch = case.atlas.wheels(name), case.target.torch
+    tries = results.tried_with(torch.release) if results and torch else []
+    return next((tried.version for tried in tries if tried.works), None)

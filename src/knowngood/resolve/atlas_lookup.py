@@ -1,43 +1,19 @@
 """`lookup PACKAGE` for a package whose wheels the atlas has imported. It needs no network."""
 
-from dataclasses import replace
-
 from packaging.requirements import Requirement
 
-from knowngood.config.values import value_matches
 from knowngood.diagnose.check import PackageFinding
 from knowngood.requirements import allows
 from knowngood.resolve.commands import render
 from knowngood.resolve.installers import PIP
-from knowngood.resolve.lookup import WheelAnswer, WheelAnswers, target_of
+from knowngood.resolve.lookup import WheelAnswer, WheelAnswers
 from knowngood.resolve.plan import InstallPlan, planned_from
-from knowngood.resolve.torch_builds import cuda_of, is_default_build, suits_the_machine
+from knowngood.resolve.queries import is_asked_for, why_it_does_not_suit
 from knowngood.results.atlas_wheels import WheelImport, WheelResults
 from knowngood.results.lookup import Query
 from knowngood.results.offers import offer_of_wheel, why_no_wheel
 from knowngood.verdicts import Required
-from knowngood.versions import CudaVersion, TorchVersion, minor_of, numbers
-
-
-def is_asked_for(release: str, query: Query) -> bool:
-    """Whether the query's torch means the default build of this release."""
-    asked = TorchVersion.parse(query.get("torch", "*"))
-    if not (asked.is_official_release and value_matches("torch", asked.release, release)):
-        return False
-    return is_default_build(TorchVersion(release, asked.build))
-
-
-def why_it_does_not_suit(release: str, query: Query) -> str | None:
-    """For the default build of this torch, on the machine that the query describes."""
-    torch, machine = TorchVersion(release), target_of(query)
-    cuda = cuda_of(torch)
-    if cuda and numbers(query.get("cuda", "")) and CudaVersion.parse(query["cuda"]).major != cuda.major:
-        return f"its default build is for CUDA {cuda}"
-    if not cuda or suits_the_machine(torch, machine):
-        return None
-    if suits_the_machine(torch, replace(machine, driver_cuda=None)):
-        return f"its default build is for CUDA {cuda}, which needs a newer driver"
-    return "its default build has no code for this GPU"
+from knowngood.versions import minor_of
 
 
 def look_up_imports(

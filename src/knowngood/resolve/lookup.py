@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from knowngood.config.values import select_versions
-from knowngood.data import facts, packages
+from knowngood.data import packages
 from knowngood.data.symbol_index import load_index
 from knowngood.diagnose.check import PackageFinding, check
 from knowngood.diagnose.hosts import AssumedHost, LoadCheck
@@ -21,6 +21,7 @@ from knowngood.requirements import name_of
 from knowngood.resolve.commands import render
 from knowngood.resolve.installers import PIP, with_indexes
 from knowngood.resolve.plan import InstallPlan
+from knowngood.resolve.queries import target_of
 from knowngood.resolve.releases import Releases, ReleaseSearch
 from knowngood.resolve.target import Target
 from knowngood.resolve.torch_builds import builds_that_suit, cuda_of, is_default_build, planned_torch, torch_index_for
@@ -59,17 +60,6 @@ class WheelAnswers:
     notes: list[str] = field(default_factory=list)
     is_the_default_indexs: bool = True  # else `init --pypi` would take another package of that name, or none
     is_from_the_atlas: bool = False
-
-
-def target_of(query: Query) -> Target:
-    """What a query says of the user's machine."""
-    torch = TorchVersion.parse(query.get("torch", ""))
-    driver_cuda = None
-    if driver := numbers(query.get("driver", "")):
-        majors = {cuda.major for cuda in facts.cuda_releases()}
-        runnable = [major for major in majors if driver >= numbers(facts.least_driver(major) or "0")]
-        driver_cuda = max(runnable, default=min(majors) - 1)
-    return Target(torch if torch.numbers else None, query.get("gpu"), driver_cuda)
 
 
 def look_up_wheels(

@@ -12,9 +12,9 @@ from packaging.requirements import Requirement
 from knowngood.data.symbol_index import load_index
 from knowngood.frozen import Frozen
 from knowngood.requirements import allows, name_of, range_for
-from knowngood.resolve.atlas_lookup import is_asked_for, why_it_does_not_suit
 from knowngood.resolve.commands import install_command
 from knowngood.resolve.publisher_names import publishers_offer
+from knowngood.resolve.queries import is_asked_for, why_it_does_not_suit
 from knowngood.resolve.torch_builds import cuda_of
 from knowngood.results import offers
 from knowngood.results.atlas import Atlas, AtlasEntry

@@ -49,6 +49,7 @@ class AtlasEntry(Results):
 
     package: str
     installation: Installation
+    repository: str | None = None  # where the sdist lacks files: the place that its metadata names
     ported: "AtlasEntry | None" = Field(None, exclude=True)  # the results with our port, from ported.json
     tried: dict[str, str] = {}  # only in ported.json: the fingerprint of each red cell that `fix` has tried
 
@@ -176,6 +177,8 @@ def limits_of(entry: AtlasEntry) -> list[str]:
             libraries.update(artifact.path.removesuffix(".so") for artifact in cell.artifacts)
     if entry.installation.builds_on_first_use and libraries:
         limits.append(f"of the kernels that it builds on first use, this covers only {', '.join(sorted(libraries))}")
+    if entry.repository:
+        limits.append(f"its sdist lacks some of its sources. The whole source is at {entry.repository}")
     if any(cell.cause == Cause.TIMEOUT for cell in entry.cells):
         limits.append("a build was started, and is too large to finish within the atlas's time limit")
     return list(dict.fromkeys(limits))

@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from email.parser import HeaderParser
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -17,6 +19,8 @@ from knowngood.files import cache_root, digest_of, file_sha256, passes_a_link, w
 from knowngood.model import Package, Source
 from knowngood.requirements import allows
 from knowngood.sources.snapshot import Snapshot
+
+_REPOSITORY = re.compile(r"https://(github\.com|gitlab\.com|codeberg\.org)/[\w.-]+/[\w.-]+|https?://\S+\.git\b")
 
 
 def _fetched_once(key: str, fill: Callable[[Path], Path], may_download: bool) -> Path:
@@ -69,6 +73,13 @@ def pin_release(wanted: str, kind: str) -> Package:
 
 def fetch_release(package: Package, may_download: bool) -> Path:
     return _fetch_archive(package, lambda: index.find_file(package.name, package.file), may_download)
+
+
+def repositories_of(sdist: Snapshot) -> list[str]:
+    """Those that its metadata names."""
+    headers = HeaderParser().parsestr(sdist.text("PKG-INFO"))
+    links = [*headers.get_all("Home-page", []), *headers.get_all("Project-URL", [])]
+    return list(dict.fromkeys(match[0] for match in map(_REPOSITORY.search, links) if match))
 
 
 def sdist_snapshot(package: Package) -> Snapshot:

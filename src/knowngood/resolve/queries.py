@@ -1,0 +1,42 @@
+"""What a look-up's query says of the user's machine, and of the default builds of torch that the atlas tried."""
+
+from dataclasses import replace
+
+from knowngood.config.values import value_matches
+from knowngood.data import facts
+from knowngood.resolve.target import Target
+from knowngood.resolve.torch_builds import cuda_of, is_default_build, suits_the_machine
+from knowngood.results.lookup import Query
+from knowngood.versions import CudaVersion, TorchVersion, numbers
+
+
+def target_of(query: Query) -> Target:
+    """What a query says of the user's machine."""
+    torch = TorchVersion.parse(query.get("torch", ""))
+    driver_cuda = None
+    if driver := numbers(query.get("driver", "")):
+        majors = {cuda.major for cuda in facts.cuda_releases()}
+        runnable = [major for major in majors if driver >= numbers(facts.least_driver(major) or "0")]
+        driver_cuda = max(runnable, default=min(majors) - 1)
+    return Target(torch if torch.numbers else None, query.get("gpu"), driver_cuda)
+
+
+def is_asked_for(release: str, query: Query) -> bool:
+    """Whether the query's torch means the default build of this release."""
+    asked = TorchVersion.parse(query.get("torch", "*"))
+    if not (asked.is_official_release and value_matches("torch", asked.release, release)):
+        return False
+    return is_default_build(TorchVersion(release, asked.build))
+
+
+def why_it_does_not_suit(release: str, query: Query) -> str | None:
+    """For the default build of this torch, on the machine that the query describes."""
+    torch, machine = TorchVersion(release), target_of(query)
+    cuda = cuda_of(torch)
+    if cuda and numbers(query.get("cuda", "")) and CudaVersion.parse(query["cuda"]).major != cuda.major:
+        return f"its default build is for CUDA {cuda}"
+    if not cuda or suits_the_machine(torch, machine):
+        return None
+    if suits_the_machine(torch, replace(machine, driver_cuda=None)):
+        return f"its default build is for CUDA {cuda}, which needs a newer driver"
+    return "its default build has no code for this GPU"
