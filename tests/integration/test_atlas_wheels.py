@@ -94,7 +94,7 @@ def test_an_import_that_hides_a_failure_or_leaves_it_to_the_first_use_is_red(ref
     assert outcomes(tmp_path, "quiet") == {"1": ("unresolved", "torch-version-skew")}
     assert outcomes(tmp_path, "late") == {"1": ("unresolved", "missing-library")}
     shown = knowngood("lookup", "quiet", "--from", tmp_path / "atlas", status=1).stdout
-    assert "built for an older torch" in shown
+    assert "built for an older torch" in " ".join(shown.split())
 
 
 def test_what_a_wheel_ships_by_accident_or_for_another_python_does_not_make_it_red(

@@ -5,6 +5,7 @@ import json
 import pytest
 from packaging.specifiers import SpecifierSet
 from support import servers
+from support.indexes import torch_wheel
 from support.project import ROOT, knowngood
 from support.results import atlas_entry, small_atlas, wheel_results, write_atlas
 
@@ -58,7 +59,9 @@ def test_each_torch_gets_releases_that_agree_and_no_index_is_asked(ask, server):
         (["ops", "demo", "torch<2.8", "--gpu", "RTX 5090"], "2.7.1", "its default build has no code for this GPU"),
         (["ops", "engine==3", "--driver", "550.54"], "2.11.0", "needs a newer driver"),
         (["ops", "engine", "--python", "3.9"], "2.9.1", "has no wheel for Python 3.9"),
-        (["ops>7", "demo"], "2.9.1", "no release >7 is known to"),
+        (["ops", "engine", "--python", "3.15"], "2.9.1", "it has no wheel for Python 3.15"),
+        (["ops", "--gpu", "Orin", "engine"], "2.9.1", "only in Arm machines"),
+        (["ops>7", "demo"], "2.9.1", "no release >7 is known to work"),
         (["ops", "demo", "--torch", "2.8"], "2.8.0", "never tested"),
     ],
 )
@@ -87,13 +90,51 @@ def test_what_was_not_tried_is_no_match(ask, server, tmp_path):
     assert ("not judged" in answer[""], "hunter2" in str(answer)) == (True, False)
 
 
+@pytest.mark.parametrize("line", ["--no-binary ops", "--index-url {}/cpu", "--extra-index-url {}/cu118"])
+def test_a_file_that_asks_for_other_builds_than_those_tried_is_unproved(ask, server, tmp_path, line):
+    (tmp_path / "r.txt").write_text(f"{line.format(server.url)}\nops\n")
+    assert len(ask("-r", "r.txt", status=1)["unproved"]) == 3
+
+
+def test_torchs_own_pins_count_and_ordinary_packages_alone_prove_nothing(ask, server):
+    server.serve_project("/simple", "torch", dict([torch_wheel("2.9.1", requires=["triton==3.5"])]))
+    server.serve_project("/simple", "triton", dict(servers.wheel("triton", version) for version in ("2.0", "3.5")))
+    answer = ask("ops", "triton==2.0", "--torch", "2.9.1", status=1)
+    assert reasons(answer, "2.9.1") == [("triton", "this torch requires triton==3.5")]
+    assert ask("ops", "triton==3.5", "--torch", "2.9.1")["matches"]
+    assert ask("numpy", "tqdm", status=1)["unproved"]
+
+
+def test_a_run_of_torches_that_were_never_tested_leaves_out_those_that_work(ask):
+    assert "torch 2.8.0 to 2.9.0: ops: never tested" in ask("ops", "numpy")[""]
+
+
+@pytest.mark.parametrize("arguments", [["--python", "<3.12"], ["numpy<1", "numpy>2"], ["-c", "pins.txt"], ["./a.whl"]])
+def test_a_question_that_has_no_answer_is_refused(arguments):
+    assert "error: " in knowngood("lookup", "vllm", "xformers", *arguments, status=2).stderr
+
+
+def test_an_error_that_the_atlas_has_met_gets_the_release_that_works():
+    tries = Atlas().wheels("torchao").tried_with("2.7.1")
+    error = next(tried.error for tried in tries if "cannot import name" in (tried.error or ""))
+    text = f'  File "/env/lib/python3.12/site-packages/torchao/__init__.py", line 1, in <module>\n{error}'
+    working = next(tried.version for tried in tries if tried.works)
+    assert f"torchao=={working}" in knowngood("explain", "--torch", "2.7.1", stdin=text).stdout
+
+
 def test_one_package_of_wheels_is_answered_with_its_red_neighbours(ask):
     answer = ask("ops", "--torch", "2.7.1+cu126")
     assert [(each["version"], each["verdict"]) for each in answer["matches"]] == [("1", "loads")]
     assert "undefined symbol: x" in answer[""]
     assert "it works with torch 2.9.1" in ask("old", "--torch", "2.11", status=1)[""]
     assert "no code for compute capability 12.0" in ask("old", "--torch", "2.9", "--gpu", "12.0", status=1)[""]
-    for untried in (["--torch", "2.7.1+cu118"], ["--torch", "2.7", "--require", "verified"], ["--torch", "2.10"]):
+    for untried in (
+        ["--torch", "2.7.1+cu118"],
+        ["--torch", "2.7", "--require", "verified"],
+        ["--torch", "2.10"],
+        ["--driver", "470.10"],
+        ["--python", "3.9"],
+    ):
         assert not ask("ops", *untried, status=1)["matches"]
 
 

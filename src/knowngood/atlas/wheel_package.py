@@ -84,6 +84,7 @@ class WheelPackage:
             sha256=file.sha256,
             pythons=releases.pythons_of(file.version),
             requires=list(map(_without_marker, metadata.requires)),
+            requires_python=str(metadata.python),
         )
 
     def _release(self, version: str) -> WheelRelease:
@@ -98,7 +99,13 @@ class WheelPackage:
             else:
                 outdated.add(tried.torch)
         searches = [search for search in self.results.searches if search.torch not in outdated]
-        self._save(self.results.but(imports=kept, searches=searches))
+        # A publisher may add wheels for more Pythons to a release.
+        releases = []
+        for release in self.results.releases:
+            if any(tried.version == release.version for tried in kept):
+                listed = self._describe(release.version)
+                releases.append(release.but(pythons=listed.pythons, requires_python=listed.requires_python))
+        self._save(self.results.but(imports=kept, searches=searches, releases=releases))
 
     @functools.cached_property
     def torches(self) -> set[str]:
@@ -155,8 +162,8 @@ class WheelPackage:
                 place += self._first_that_is_not_too_new(candidates[place:], torch)
                 continue
             if self._release(version).is_too_old_for(torch):
-                later = ", and the later ones fail too" if place else ""
-                return f"{version} and its forerunners are built for an older torch or CUDA{later}"
+                later = "; the later ones that were tried fail too" if place else ""
+                return f"{version} is built for an older torch or CUDA, so older releases were not tried{later}"
             failed.append(version)
             place += 1
             if len(failed) == _MOST_FAILURES and place < len(candidates):

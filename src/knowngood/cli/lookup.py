@@ -46,6 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    if (options.package or options.requirement) and options.config.suffix not in (".yaml", ".yml"):
+        fix = f"name it in a requirements file, with the line -c {options.config}"
+        raise UsageError("-c takes a project's config here, and no constraints", fix)
     # Each kind of question imports only what it needs, since imports take most of an answer's time.
     if options.requirement or len(options.package) > 1:
         from knowngood.cli.lookup_together import answer_for_several

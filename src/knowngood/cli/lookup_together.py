@@ -1,6 +1,7 @@
 """`knowngood lookup` for several packages, or for a requirements file."""
 
 import argparse
+import re
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
@@ -20,7 +21,7 @@ from knowngood.fetch.places import Places
 from knowngood.install.arguments import Wishes
 from knowngood.redaction import redact
 from knowngood.report.together import render_together
-from knowngood.requirements import applicable, name_of
+from knowngood.requirements import applicable, can_all_hold, name_of
 from knowngood.resolve.together import Offering, TogetherAnswer, TogetherQuestion, look_up_together
 from knowngood.results.atlas import Atlas
 from knowngood.results.lookup import Query
@@ -48,6 +49,8 @@ def _answer(options: argparse.Namespace, query: Query, atlas: Atlas) -> Together
         if wishes.locations:
             raise UsageError(f"{redact(text)} is not a package such as torchsort", "`knowngood check` reads a wheel")
     python = query.get("python", _USUAL_PYTHON)
+    if not re.fullmatch(r"\d+\.\d+(\.\d+)?", python):
+        raise UsageError(f"--python {python}: for several packages, give one version such as 3.12")
     typed = _applicable(wishes.requirements, python)
     for path in options.requirement:
         wishes.read_file(path)
@@ -62,8 +65,11 @@ def _answer(options: argparse.Namespace, query: Query, atlas: Atlas) -> Together
         query,
         options.require,
         _for_install(options, typed, atlas),
-        [redact(location.name or location.address) for location in wishes.locations],
+        _unjudged(wishes),
     )
+    for name in map(name_of, requirements):
+        if not can_all_hold(question.allowed(name).specifier):
+            raise UsageError(f"no release can be {question.allowed(name)}", "take one of those requirements out")
     places = Places(tuple(wishes.extra_indexes), tuple(wishes.find_links))
     if wishes.index or wishes.no_index:  # or a private package's name would go to the default index
         settings.use_indexes(settings.Indexes(default=wishes.index, only_links=wishes.no_index))
@@ -73,10 +79,17 @@ def _answer(options: argparse.Namespace, query: Query, atlas: Atlas) -> Together
 
         return outside_offering(wanted, query, places, console.PlainProgress())
 
-    answer = look_up_together(question, atlas, outside)
-    if wishes.index or wishes.extra_indexes or wishes.find_links:
-        answer.notes.append("the atlas's results are for the releases on PyPI, and your indexes may have other builds")
-    return answer
+    return look_up_together(question, atlas, outside)
+
+
+def _unjudged(wishes: Wishes) -> list[str]:
+    """The atlas's results are for the wheels on PyPI."""
+    unjudged = [redact(location.name or location.address) for location in wishes.locations]
+    if wishes.index or wishes.no_index or wishes.extra_indexes or wishes.find_links:
+        unjudged.append("the builds that your indexes may have in place of PyPI's")
+    if "--no-binary" in wishes.ignored_options:
+        unjudged.append("the builds that --no-binary asks for")
+    return unjudged
 
 
 def _applicable(requirements: Sequence[Requirement], python: str) -> list[Requirement]:

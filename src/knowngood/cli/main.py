@@ -99,8 +99,9 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
             command.set_defaults(execute=module.execute, typed=list(arguments))
     options, left_over = parser.parse_known_args(arguments)
     # As with pip, packages may stand on both sides of an option.
-    if hasattr(options, "what") and not any(word.startswith("-") for word in left_over):
-        options.what += left_over
+    packages = {"install": "what", "lookup": "package"}.get(arguments[0])
+    if packages and not any(word.startswith("-") for word in left_over):
+        setattr(options, packages, [*getattr(options, packages), *left_over])
     elif left_over:
         parser.error(f"unrecognized arguments: {' '.join(left_over)}")
     return options

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 
 from knowngood.data.symbol_index import load_index
-from knowngood.versions import Arch, CudaVersion, is_release, minor_of
+from knowngood.versions import Arch, CudaVersion, is_release, minor_of, numbers
 
 OLDEST_ON_CONDA = CudaVersion(12, 0)  # conda-forge has no nvcc before it
 
@@ -99,6 +99,12 @@ def torch_archs(release: str, cuda: CudaVersion) -> list[str] | None:
     machine_code = [f"sm_{arch.code}" for arch in archs]
     ptx = [f"compute_{arch.code}" for arch in archs if arch.with_ptx]
     return machine_code + ptx
+
+
+def torch_pythons(release: str) -> str:
+    """A range; empty for a release that is older than our table."""
+    since = [pythons for first, pythons in _tables()["torch_pythons"].items() if numbers(first) <= numbers(release)]
+    return since[-1] if since else ""
 
 
 def torch_libraries(release: str, cuda: CudaVersion) -> list[str] | None:

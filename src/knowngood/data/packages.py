@@ -18,6 +18,7 @@ OPTIONAL_LIBRARIES = ("open3d_torch_ops.so", "open3d_tf_ops.so")
 class KnownPackage:
     name: str
     modules: Sequence[str] = ()
+    imports: Sequence[str] = ()
     switches: str = ""
     repository: str | None = None
     wheels: Literal["pinned", "unpinned"] | None = None

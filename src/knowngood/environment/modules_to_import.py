@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from knowngood.binary.elf import read_elf
+from knowngood.data import packages
 from knowngood.environment.imported_copy import ImportedCopy
 from knowngood.environment.init_functions import has_init_function
 from knowngood.errors import BinaryError
@@ -12,6 +13,8 @@ from knowngood.errors import BinaryError
 
 def modules_of(copy: ImportedCopy, suffixes: Sequence[str]) -> list[str]:
     modules = {name: place for name, place in copy.modules.items() if _is_a_module(place)}
+    if listed := [name for name in packages.named(copy.distribution.name).imports if name in modules]:
+        return listed
     for_this_python = {name: place for name, place in modules.items() if not _is_for_another_python(place, suffixes)}
     modules = for_this_python or modules
     # Beside a real package, loose files in a folder with no library are scripts that were shipped by accident.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from knowngood.causes import Cause
+from knowngood.data.packages import named
 from knowngood.model import CellResult
 from knowngood.report.lookup import evidence_of
 from knowngood.resolve.commands import install_command
@@ -81,6 +82,7 @@ class Row:
     release: str  # empty for wheels
     link: str | None
     squares: dict[str, Square] = field(default_factory=dict)  # by torch's first two numbers
+    new_name: str | None = None
 
 
 def row_of_wheels(results: WheelResults) -> Row:
@@ -97,7 +99,7 @@ def row_of_wheels(results: WheelResults) -> Row:
     squares = {}
     for minor, shown in by_minor.items():
         squares[minor] = Square([min((each.mark for each in shown), key=LEGEND.index)], labels.get(minor, ""), shown)
-    return Row(results.package, "", None, squares)
+    return Row(results.package, "", None, squares, named(results.package).renamed_to)
 
 
 def _result_of_import(tried: WheelImport, results: WheelResults) -> Result:

@@ -37,6 +37,9 @@ def _describe_wheel(matches: list[WheelAnswer], in_brief: bool) -> str:
     torches = [match.axes["torch"] for match in matches]
     torch = describe_releases(torches) if len(torches) > 1 else torches[0]
     pythons = "any Python" if "any" in wheel.pythons else f"Python {', '.join(wheel.pythons)}"
+    is_open_ended = "any" in wheel.pythons or any(python.endswith("+") for python in wheel.pythons)
+    if is_open_ended and wheel.requires_python:
+        pythons = f"Python {wheel.requires_python}"
     details = [f"for {pythons}"]
     if wheel.tested_at:
         details[0] += f"; {age_of(matches)} under Python {wheel.axes['python']}"

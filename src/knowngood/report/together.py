@@ -6,6 +6,7 @@ from knowngood.report.findings import wrapped
 from knowngood.report.text import paragraphs, printable, titled
 from knowngood.resolve.together import Combination, Obstacle, TogetherAnswer
 from knowngood.results.offers import Offer
+from knowngood.versions import numbers
 
 _OBSTACLES_SHOWN = 12
 
@@ -47,9 +48,15 @@ def _listing(title: str, combinations: list[Combination]) -> str:
     return titled(title, [*_in_full(first), *itertools.chain(*map(_in_brief, others))])
 
 
-def _obstacles(obstacles: list[Obstacle]) -> list[str]:
+def _obstacles(obstacles: list[Obstacle], fitting: list[Combination]) -> list[str]:
+    """A line for each run of torches that have the same one."""
+
+    def run_of(obstacle: Obstacle) -> tuple[str, str, int]:
+        newer_that_fit = sum(numbers(each.torch) > numbers(obstacle.torch) for each in fitting)
+        return obstacle.package, obstacle.reason, newer_that_fit
+
     lines = []
-    for (package, reason), group in itertools.groupby(obstacles, lambda each: (each.package, each.reason)):
+    for (package, reason, _), group in itertools.groupby(obstacles, run_of):
         torches = [obstacle.torch for obstacle in group]
         span = torches[0] if len(torches) == 1 else f"{torches[-1]} to {torches[0]}"
         subject = "" if package == "torch" else f"{package}: "
@@ -68,9 +75,9 @@ def render_together(answer: TogetherAnswer) -> str:
     ]
     fitting = [*answer.matches, *answer.unproved]
     if fitting and (left := [offer.name for offer in fitting[0].packages if not (offer.version or offer.notes)]):
-        blocks.append(wrapped(f"left to the installer, since they link against no torch: {', '.join(left)}"))
+        blocks.append(
+            wrapped(f"not tried, and left to the installer, since they link against no torch: {', '.join(left)}")
+        )
     title = "not with these:" if fitting else "no torch is known to work with all of them:"
-    blocks.append(titled(title, _obstacles(answer.failing)))
-    if not (fitting or answer.failing):
-        blocks.append("never tested: the atlas has only the default build of each torch release")
+    blocks.append(titled(title, _obstacles(answer.failing, fitting)))
     return paragraphs(*blocks, *map(wrapped, answer.notes))

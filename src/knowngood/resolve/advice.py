@@ -65,7 +65,7 @@ def table() -> list[dict[str, Any]]:
 def _advised(case: AdviceCase) -> Finding:
     finding = _by_the_table(case)
     if case.system is System.LINUX:
-        return finding
+        return finding.but(fix=advice_packages.for_an_error_of_the_atlas(case) or finding.fix)
     # Our commands that build or load anything run nowhere else.
     return finding.but(fix=_OUR_COMMAND_IN_A_CLAUSE.sub("", finding.fix))
 

@@ -73,6 +73,19 @@ def _refit_on_linux(case: AdviceCase) -> str:
     return fix
 
 
+def for_an_error_of_the_atlas(case: AdviceCase) -> str | None:
+    """An error in Python code does not say that the release is for another torch. The atlas may have met it."""
+    package, torch = case.package, case.target.torch
+    if not (package and torch) or case.finding.cause not in (Cause.PACKAGE_VERSION_SKEW, Cause.IMPORT_ERROR):
+        return None
+    results = case.atlas.wheels(package.name)
+    for tried in results.tried_with(torch.release) if results else []:
+        error = (tried.error or "").partition(" (")[0]  # without the path that follows
+        if " " in error and error in case.text and not _came_from_elsewhere(case):
+            return fixes.refit(package, _release(case, package), case.target, case.atlas)
+    return None
+
+
 def _refit_of_an_unknown_package(case: AdviceCase) -> str:
     """We know neither its name on an index nor whether it came from one."""
     was_never_built = case.finding.cause in (Cause.EXTENSION_NOT_BUILT, Cause.NO_DEVICE_CODE)

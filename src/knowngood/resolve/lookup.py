@@ -49,6 +49,7 @@ class WheelAnswer(Frozen):
     install: list[str] = []
     # Only from the atlas.
     tested_at: str | None = None
+    requires_python: str = ""
     libraries: list[str] = []  # that it links against, and does not bring
     error: str | None = None
 

@@ -1,8 +1,10 @@
 """What an index offers for a package that the atlas lacks. Libraries are read only where metadata does not decide."""
 
+import contextlib
 import functools
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from knowngood.data import packages
 from knowngood.diagnose.hosts import AssumedHost
@@ -12,7 +14,7 @@ from knowngood.fetch import wheel_parts
 from knowngood.fetch.index import IndexFile
 from knowngood.fetch.places import Places
 from knowngood.progress import Progress
-from knowngood.requirements import name_of
+from knowngood.requirements import can_all_hold, name_of
 from knowngood.resolve.releases import Releases
 from knowngood.resolve.together import Offering
 from knowngood.resolve.wheel_fit import WheelLimits
@@ -55,6 +57,7 @@ class _OutsidePackage:
         self._wanted, self._name = wanted, name_of(wanted)
         self._python = minor_of(query.get("python", "")) or None
         self._releases = Releases(self._name, places, WheelLimits(self._python, gpu=query.get("gpu")), progress)
+        self._list_torches = functools.cache(lambda: Releases("torch", places, WheelLimits(self._python), progress))
         self._metadata = functools.cache(self._read_metadata)
         files = [file for file in self._releases.candidates.files if not file.yanked]
         versions = set(wanted.specifier.filter({file.version for file in files}))
@@ -79,12 +82,24 @@ class _OutsidePackage:
             return [_untried(self._name, f"it is built from {repository}, which we have not tried")]
         if not self._files:
             return f"no index has {self._wanted}"
+        with contextlib.suppress(UnavailableError, BinaryError):
+            if objection := self._objection_of(torch):
+                return objection
         if not self._wheels or self._wheels[0].version < self._files[-1].version:
             return [_untried(self._name, "it has no wheel, and we have not built it")]
         try:
             return self._by_symbols(torch) if self.is_an_extension else self._by_metadata(torch)
         except (UnavailableError, BinaryError) as error:
             return [_untried(self._name, f"its wheels could not be read: {error.message}")]
+
+    def _objection_of(self, torch: str) -> str | None:
+        """torch pins triton and NVIDIA's libraries, and so does many a frozen requirements file."""
+        if not self._wanted.specifier:
+            return None
+        metadata = self._list_torches().newest_metadata(SpecifierSet(f"=={torch}"))
+        if metadata and not can_all_hold(metadata.wants(self._name) & self._wanted.specifier):
+            return f"this torch requires {self._name}{metadata.wants(self._name)}"
+        return None
 
     def _by_metadata(self, torch: str) -> list[Offer] | str:
         if any(self._metadata(file).admits(TorchVersion(torch)) for file in self._wheels[:_MOST_RELEASES_ASKED]):

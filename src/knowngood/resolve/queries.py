@@ -4,10 +4,13 @@ from dataclasses import replace
 
 from knowngood.config.values import value_matches
 from knowngood.data import facts
+from knowngood.requirements import allows_python
 from knowngood.resolve.target import Target
 from knowngood.resolve.torch_builds import cuda_of, is_default_build, suits_the_machine
 from knowngood.results.lookup import Query
-from knowngood.versions import CudaVersion, TorchVersion, numbers
+from knowngood.versions import CudaVersion, TorchVersion, minor_of, numbers
+
+_ONLY_IN_ARM_MACHINES = ("5.3", "6.2", "7.2", "8.7", "11.0", "12.1")
 
 
 def target_of(query: Query) -> Target:
@@ -32,7 +35,11 @@ def is_asked_for(release: str, query: Query) -> bool:
 def why_it_does_not_suit(release: str, query: Query) -> str | None:
     """For the default build of this torch, on the machine that the query describes."""
     torch, machine = TorchVersion(release), target_of(query)
-    cuda = cuda_of(torch)
+    cuda, python = cuda_of(torch), minor_of(query.get("python", ""))
+    if machine.gpu in _ONLY_IN_ARM_MACHINES:
+        return "this GPU comes only in Arm machines, and the atlas's results are from x86_64"
+    if python and not allows_python(facts.torch_pythons(release), python):
+        return f"it has no wheel for Python {python}"
     if cuda and numbers(query.get("cuda", "")) and CudaVersion.parse(query["cuda"]).major != cuda.major:
         return f"its default build is for CUDA {cuda}"
     if not cuda or suits_the_machine(torch, machine):

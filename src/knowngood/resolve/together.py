@@ -57,7 +57,7 @@ class TogetherQuestion:
     query: Query
     required: Required | None
     arguments: Sequence[str]  # that the `install` command needs beside its pins
-    unjudged: Sequence[str] = ()  # folders, files and repositories that a requirements file names
+    unjudged: Sequence[str] = ()  # folders, files and repositories, and options that change which files are taken
 
     def allowed(self, name: str) -> Requirement:
         return Requirement(f"{name}{range_for(name, [*self.requirements, *self.constraints])}")
@@ -93,7 +93,11 @@ def look_up_together(
 
     answer = TogetherAnswer()
     others = [name for name in names if name not in in_the_atlas]
-    for torch in _torches_asked_for(torches, question):
+    asked_for = _torches_asked_for(torches, question)
+    if not asked_for:
+        wanted = [str(question.allowed("torch").specifier), question.query.get("torch", "")]
+        answer.notes.append(f"no default build of torch is {' and '.join(filter(None, wanted))}, and we tried no other")
+    for torch in asked_for:
         # The atlas goes first, so that no index is asked about a torch that it rules out.
         found_so_far = _combine(torch, in_the_atlas, question)
         if others and isinstance(found_so_far, list):
@@ -105,7 +109,7 @@ def look_up_together(
             found_so_far = _combine(torch, offerings, question)
         _add(torch, found_so_far, question, answer)
     if question.unjudged:
-        answer.notes.append(f"not judged, since no index has them: {', '.join(question.unjudged)}")
+        answer.notes.append(f"not judged: {', '.join(question.unjudged)}")
     return answer
 
 
@@ -130,7 +134,8 @@ def _add(torch: str, found: list[Offer] | Obstacle, question: TogetherQuestion, 
     command = install_command([*dict.fromkeys(pins), *question.arguments])
     cuda = cuda_of(TorchVersion(torch))
     combination = Combination(torch=torch, cuda=str(cuda) if cuda else None, packages=found, install=[command])
-    is_proved = not question.unjudged and all(_is_proved(offer, question.required) for offer in found)
+    was_tried = any(offer.verdict for offer in found) and not question.unjudged
+    is_proved = was_tried and all(_is_proved(offer, question.required) for offer in found)
     (answer.matches if is_proved else answer.unproved).append(combination)
 
 
@@ -172,7 +177,7 @@ def _fitting(offered: list[Offer], name: str, question: TogetherQuestion) -> lis
     fitting, reasons = [], []
     for offer in offered:
         if offer.version and not allows(allowed, offer.version):
-            reasons.append(f"{offer.version} works, and no release {allowed} is known to")
+            reasons.append(f"no release {allowed} is known to work; {offer.version} does")
         elif gpu and not offer.has_code_for(gpu):
             reasons.append(f"{offer.version} holds no code for this GPU")
         elif python and not offer.suits_python(python):

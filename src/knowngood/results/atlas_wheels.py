@@ -7,7 +7,6 @@ from typing import Any, Literal
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from knowngood.binary.archs import how_it_runs
 from knowngood.files import parse_json_document
 from knowngood.finding import Finding
 from knowngood.frozen import Frozen
@@ -31,6 +30,7 @@ class WheelRelease(Frozen):
     sha256: str | None
     pythons: list[str]  # that the release has a wheel for
     requires: list[str]
+    requires_python: str = ""
     # The others are known once it has been installed.
     libraries: list[str] = []  # that it links against, and does not bring
     archs: list[str] = []
@@ -41,10 +41,6 @@ class WheelRelease(Frozen):
     @property
     def requirements(self) -> list[Requirement]:
         return list(map(Requirement, self.requires))
-
-    def has_code_for(self, gpu: str) -> bool:
-        """One that holds no kernels compiles them on first use, or leaves them to other libraries."""
-        return not self.archs or bool(how_it_runs(self.archs, gpu))
 
     def is_too_new_for(self, torch: str) -> bool:
         return bool(self.first_torch and numbers(torch) < numbers(self.first_torch))

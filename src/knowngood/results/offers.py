@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from knowngood.binary.archs import how_it_runs
 from knowngood.frozen import Frozen
 from knowngood.model import ON_ANOTHER_TORCH, CellResult
-from knowngood.requirements import can_all_hold, name_of, range_for
+from knowngood.requirements import allows_python, can_all_hold, name_of, range_for
 from knowngood.results import atlas
 from knowngood.results.atlas import AtlasEntry
 from knowngood.results.atlas_wheels import WheelImport, WheelResults
@@ -29,6 +29,7 @@ class Offer(Frozen):
     is_clean: bool = False
     archs: list[str] = []  # of a wheel. A build is made for the user's GPU
     pythons: list[str] = []  # of a wheel
+    requires_python: str = ""
     requires: list[str] = []
     added: list[str] = []  # what it needs, and does not declare
     notes: list[str] = []
@@ -45,7 +46,8 @@ class Offer(Frozen):
         """In `pythons`, 3.9+ stands for that one and all later."""
         from_then_on = [numbers(each) for each in self.pythons if each.endswith("+")]
         is_listed = not self.pythons or python in self.pythons or "any" in self.pythons
-        return is_listed or any(oldest <= numbers(python) for oldest in from_then_on)
+        has_a_wheel = is_listed or any(oldest <= numbers(python) for oldest in from_then_on)
+        return has_a_wheel and allows_python(self.requires_python, python)
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -79,6 +81,7 @@ def offer_of_wheel(tried: WheelImport, results: WheelResults) -> Offer:
         tested_at=tried.tested_at,
         archs=release.archs,
         pythons=release.pythons,
+        requires_python=release.requires_python,
         requires=release.requires,
         added=tried.added,
         notes=[*notes, *filter(None, [results.note])],

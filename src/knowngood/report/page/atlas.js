@@ -132,7 +132,8 @@ function readAddress() {
 
 function onInput() {
   const typed = form.find.value.trim().toLowerCase().replaceAll("_", "-");
-  for (const box of boxes) box.parentElement.hidden = !box.checked && !box.value.includes(typed);
+  for (const box of boxes) box.parentElement.hidden = !box.checked && !box.parentElement.textContent.includes(typed);
+  document.getElementById("none").hidden = boxes.some((box) => box.parentElement.textContent.includes(typed));
   const fields = [...new FormData(form)].filter(([name, value]) => value && name !== "find");
   history.replaceState(null, "", `#${new URLSearchParams(fields)}`);
   showAnswer();
