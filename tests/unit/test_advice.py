@@ -253,6 +253,12 @@ def test_a_package_that_builds_only_with_the_atlass_port_is_told_of_that_port(er
     assert f"knowngood patch {entry.package}==" in json.loads(done.stdout)["findings"][0]["fix"]
 
 
+@pytest.mark.parametrize("library", ["torchaudio/lib/libtorchaudio.so", "torchcodec/libtorchcodec_core7.so"])
+def test_a_library_whose_name_only_begins_like_torchs_is_not_taken_for_torchs_own(library):
+    error = explain_text([f"OSError: {SITE}/{library}: undefined symbol: {OLD_SYMBOL.split()[-1]}"], None)
+    assert "torch's own libraries" not in error.findings[0].message
+
+
 def test_every_cause_system_and_field_of_the_table_exists():
     for entry in advice.table():
         assert set(entry["causes"]) <= CAUSES.keys()

@@ -66,7 +66,7 @@ class WheelPackage:
         """By version, the newest first: the list that has that release."""
         found: dict[str, Releases] = {}
         for name in self.names:
-            releases = Releases(name, Places(), WheelLimits(self._config.python), self._progress)
+            releases = Releases(name, Places(), WheelLimits(self._config.python), self._progress, imported=self.results)
             found |= {str(builds[0].version): releases for builds in releases.installable(SpecifierSet())}
         if not found:
             raise UnavailableError(f"the index has no wheel of {self.name} for Python {self._config.python}")
@@ -161,7 +161,7 @@ class WheelPackage:
             if self._is_too_new(version, torch):
                 place += self._first_that_is_not_too_new(candidates[place:], torch)
                 continue
-            if self._release(version).is_too_old_for(torch):
+            if self._release(version).is_too_old_for(torch) and not self._fails_in_python(version, torch):
                 later = "; the later ones that were tried fail too" if place else ""
                 return f"{version} is built for an older torch or CUDA, so older releases were not tried{later}"
             failed.append(version)
@@ -202,6 +202,11 @@ class WheelPackage:
             if has_failed and working and max(working) < Version(version):
                 return True
         return release.is_too_new_for(torch)
+
+    def _fails_in_python(self, version: str, torch: str) -> bool:
+        """Then its libraries did load, whatever the symbol index foretold."""
+        tries = self.results.tried_with(torch)
+        return any(tried.version == version and tried.verdict == "import-failed" for tried in tries)
 
     def _last_patch(self, torch: str) -> str:
         return max((other for other in self.torches if minor_of(other) == minor_of(torch)), key=numbers)

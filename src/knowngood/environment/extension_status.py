@@ -1,5 +1,6 @@
 """Judging one extension of an environment: first its files, then how they link, then its requirements."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -220,7 +221,11 @@ class ExtensionJudge:
                 # torch has already loaded what it requires.
                 if name != "torch" and name in self._copies and self._copies[name] not in related:
                     related.append(self._copies[name])
-        lacking = {name for attempt in alone.failures for name in attempt.outside_libraries}
+        lacking = {name for attempt in alone.failures for name, _ in attempt.resolution.missing_libraries}
+        for name in re.findall(r"(?m)^Requires-Dist: *([\w.-]+).*\bextra *==", copy.distribution.metadata_text):
+            of_an_extra = self._copies.get(canonicalize_name(name))
+            if of_an_extra and any(path.name in lacking for path in of_an_extra.distribution.libraries):
+                related.append(of_an_extra)
         for other in related:
             has_what_it_lacks = any(path.name in lacking for path in other.distribution.libraries)
             if other is not copy and (other.is_an_extension or other.distribution.is_cuda_wheel or has_what_it_lacks):

@@ -54,6 +54,8 @@ class Releases:
         self.candidates = candidates_for(name, installed, places, torch_index)
         self.judge = WheelJudge(name, limits, progress)
         compiled = [file for file in self.candidates.files if file.pythons and "-none-any." not in file.filename]
+        if imported and compiled:  # the atlas also tries the later releases that have given up compiled code
+            compiled += [file for file in self.candidates.files if file.pythons and file.version > compiled[-1].version]
         self.wheels = [file for file in compiled if not file.yanked]
         self._yanked = [file for file in compiled if file.yanked]
 
