@@ -1,10 +1,8 @@
-import importlib.util
-
-import xformers.ops  # noqa: F401
 from xformers import _cpp_lib
 
-# The package only warns if its kernels do not load. From 0.0.36 on they are those of mslk.
+# The package only warns if its kernels do not load.
 if failure := getattr(_cpp_lib, "_cpp_library_load_exception", None):
     raise failure.exception
-if importlib.util.find_spec("mslk"):
-    import mslk  # noqa: F401
+
+# From 0.0.36 on they are mslk's, and without those it leaves this function out.
+from xformers.ops import memory_efficient_attention  # noqa: E402, F401
