@@ -117,7 +117,8 @@ def test_the_build_of_torch_is_one_that_has_the_gpu(extensions, server, look_up,
 
 
 def test_a_renamed_package_and_a_strangers_name_are_said(extensions, server, look_up):
-    assert "published as sglang-kernel" in look_up("sgl-kernel", "--torch", "2.7.1", status=1)["notes"][-1]
+    renamed = look_up("sgl-kernel", "--wheels", "--torch", "2.7.1", status=1)
+    assert "published as sglang-kernel" in renamed["notes"][-1]
     server.serve_project("/simple", "nunchaku", dict([extensions.wheel("nunchaku", "1", FROM_2_3_TO_2_7)]))
     assert "the default index was not asked" in look_up("nunchaku", "--torch", "2.7.1", status=1)["notes"][-1]
 

@@ -17,6 +17,8 @@ from knowngood.results.offers import offer_of_wheel
 from knowngood.verdicts import FAILED, GOOD, Verdict
 from knowngood.versions import TorchVersion, minor_of
 
+_NO_TORCH = "none"  # the column of the cells that have no torch
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -125,8 +127,9 @@ def row_of_builds(entry: AtlasEntry) -> Row:
     cells = [cell for cell in [*entry.all_cells, *ported_cells(entry)] if release_of(cell, entry) == release]
     by_minor: dict[str, list[CellResult]] = {}
     for cell in cells:
-        by_minor.setdefault(minor_of(cell.axes.get("torch", "")), []).append(with_what_a_gpu_found(cell, cells))
-    squares = {minor: _square_of_cells(group, entry) for minor, group in by_minor.items() if minor}
+        minor = minor_of(cell.axes.get("torch", "")) or _NO_TORCH
+        by_minor.setdefault(minor, []).append(with_what_a_gpu_found(cell, cells))
+    squares = {minor: _square_of_cells(group, entry) for minor, group in by_minor.items()}
     return Row(entry.package, release, f"{quote(entry.package)}/index.html", squares)
 
 
@@ -143,7 +146,7 @@ def _square_of_cells(cells: Sequence[CellResult], entry: AtlasEntry) -> Square:
 
 
 def _result_of_cell(cell: CellResult, entry: AtlasEntry) -> Result:
-    torch, pin = cell.axes["torch"], f"{entry.package}=={release_of(cell, entry)}"
+    torch, pin = cell.axes.get("torch", _NO_TORCH), f"{entry.package}=={release_of(cell, entry)}"
     lines = [f"built from source; {evidence_of(cell)}"] if cell.tested_at else []
     lines += [f"{finding.cause}: {finding.message}" for finding in cell.findings[:1]]
     lines += filter(None, [cell.rule_detail])
@@ -152,7 +155,8 @@ def _result_of_cell(cell: CellResult, entry: AtlasEntry) -> Result:
         lines += [*cautions(cell, None), *limits_of(entry)]
         if cell.verdict is Verdict.LOADS:
             lines.append("its kernels were not run")
-        code = [install_command([f"torch=={torch}", pin]), *cell.patch_sources]
+        pins = [pin] if torch == _NO_TORCH else [f"torch=={torch}", pin]
+        code = [install_command(pins), *cell.patch_sources]
     elif addresses := publishers_wheels(entry, TorchVersion.parse(torch)):
         lines.append(f"its publisher's wheel ({NOT_TRIED_BY_US}):")
         code = addresses
