@@ -44,6 +44,13 @@ def applicable(texts: Iterable[str], python: str, extra: str = "") -> list[Requi
     return found
 
 
+def applicable_without_markers(requirements: Iterable[Requirement], python: str) -> list[Requirement]:
+    kept = applicable(map(str, requirements), python)
+    for requirement in kept:
+        requirement.marker = None
+    return kept
+
+
 def _markers(python: str, extra: str) -> dict[str, str]:
     has_patch = len(numbers(python)) > 2
     return {

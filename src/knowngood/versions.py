@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9}){0,3}"
+USUAL_PYTHON = "3.12"  # where a question names none
 NIGHTLY = "nightly"
 _AFTER_EVERY_RELEASE = sys.maxsize
 

@@ -205,8 +205,8 @@ class WheelPackage:
 
     def _fails_in_python(self, version: str, torch: str) -> bool:
         """Then its libraries did load, whatever the symbol index foretold."""
-        tries = self.results.tried_with(torch)
-        return any(tried.version == version and tried.verdict == "import-failed" for tried in tries)
+        tried = self.results.tried(version, torch)
+        return bool(tried and tried.verdict == "import-failed")
 
     def _last_patch(self, torch: str) -> str:
         return max((other for other in self.torches if minor_of(other) == minor_of(torch)), key=numbers)
@@ -214,7 +214,8 @@ class WheelPackage:
     def _works(self, version: str, torch: str) -> bool:
         """A failure that its symbols foretell is worth seeing once, and not for each patch of a torch."""
         release, last_patch = self._release(version), self._last_patch(torch)
-        has_failed = any(tried.version == version and not tried.works for tried in self.results.tried_with(last_patch))
+        with_last_patch = self.results.tried(version, last_patch)
+        has_failed = with_last_patch and not with_last_patch.works
         if torch != last_patch and has_failed and (release.is_too_new_for(torch) or release.is_too_old_for(torch)):
             return False
         return self._try(version, torch).works
@@ -240,7 +241,7 @@ class WheelPackage:
         return WheelTry(self._release(version), torch, config.python, added, config.conda, self._first_use, is_forced)
 
     def _try(self, version: str, torch: str) -> WheelImport:
-        stored = next((tried for tried in self.results.tried_with(torch) if tried.version == version), None)
+        stored = self.results.tried(version, torch)
         if stored and not (self._renews and _is_old(stored)):
             return stored
         title = f"{self.name} {version} with torch {torch}"

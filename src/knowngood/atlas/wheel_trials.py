@@ -195,7 +195,7 @@ class WheelTrials:
         folder.mkdir()
         for name in _STUBS.values():
             stub = layer / PLATFORM.cuda_target / "lib/stubs" / name
-            (folder / f"{name}.1").write_bytes(stub.read_bytes())
+            shutil.copyfile(stub, folder / f"{name}.1")
         return folder
 
 

@@ -21,12 +21,11 @@ from knowngood.fetch.places import Places
 from knowngood.install.arguments import Wishes
 from knowngood.redaction import redact
 from knowngood.report.together import render_together
-from knowngood.requirements import applicable, can_all_hold, name_of
+from knowngood.requirements import applicable_without_markers, can_all_hold, name_of
 from knowngood.resolve.together import Offering, TogetherAnswer, TogetherQuestion, look_up_together
 from knowngood.results.atlas import Atlas
 from knowngood.results.lookup import Query
-
-_USUAL_PYTHON = "3.12"
+from knowngood.versions import USUAL_PYTHON
 
 
 def answer_for_several(options: argparse.Namespace) -> int:
@@ -48,20 +47,20 @@ def _answer(options: argparse.Namespace, query: Query, atlas: Atlas) -> Together
         wishes.add(text)
         if wishes.locations:
             raise UsageError(f"{redact(text)} is not a package such as torchsort", "`knowngood check` reads a wheel")
-    python = query.get("python", _USUAL_PYTHON)
+    python = query.get("python", USUAL_PYTHON)
     if not re.fullmatch(r"\d+\.\d+(\.\d+)?", python):
         raise UsageError(f"--python {python}: for several packages, give one version such as 3.12")
-    typed = _applicable(wishes.requirements, python)
+    typed = applicable_without_markers(wishes.requirements, python)
     for path in options.requirement:
         wishes.read_file(path)
     hide_logins([wishes.index or "", *wishes.extra_indexes, *wishes.find_links])
-    requirements = _applicable(wishes.requirements, python)
+    requirements = applicable_without_markers(wishes.requirements, python)
     if not (requirements or wishes.locations):
         raise UsageError("there is no package to look up", "name one, or a requirements file that lists some")
 
     question = TogetherQuestion(
         requirements,
-        _applicable(wishes.constraints, python),
+        applicable_without_markers(wishes.constraints, python),
         query,
         options.require,
         _for_install(options, typed, atlas),
@@ -90,13 +89,6 @@ def _unjudged(wishes: Wishes) -> list[str]:
     if "--no-binary" in wishes.ignored_options:
         unjudged.append("the builds that --no-binary asks for")
     return unjudged
-
-
-def _applicable(requirements: Sequence[Requirement], python: str) -> list[Requirement]:
-    kept = applicable(map(str, requirements), python)
-    for requirement in kept:
-        requirement.marker = None
-    return kept
 
 
 def _for_install(options: argparse.Namespace, typed: Sequence[Requirement], atlas: Atlas) -> list[str]:

@@ -22,7 +22,7 @@ from knowngood.install.projects import Projects
 from knowngood.install.proving import InstallProof, gpus_without_code
 from knowngood.messages import Interpreter
 from knowngood.progress import Progress
-from knowngood.requirements import allows_python, applicable, name_of
+from knowngood.requirements import allows_python, applicable, applicable_without_markers, name_of
 from knowngood.resolve.additions import requirements_of
 from knowngood.resolve.commands import set_search_path
 from knowngood.resolve.conflicts import Conflict
@@ -56,8 +56,9 @@ class InstallPlanner:
         self._python, self._atlas = environment.python.release, atlas
         hide_logins([*wishes.extra_indexes, *wishes.find_links])
         self._locations = [each for each in wishes.locations if self._applies(each.marker)]
-        self._by_name = self._without_markers(wishes.requirements)
-        self._request = InstallRequest(self._by_name, (), self._without_markers(wishes.constraints), wishes.hashes)
+        self._by_name = applicable_without_markers(wishes.requirements, self._python)
+        constraints = applicable_without_markers(wishes.constraints, self._python)
+        self._request = InstallRequest(self._by_name, (), constraints, wishes.hashes)
         self._request = replace(self._request, upgrades=wishes.upgrades)
         self._resolver: InstallResolver | None = None
         self._mended: list[str] = []
@@ -67,12 +68,6 @@ class InstallPlanner:
 
     def _applies(self, marker: str) -> bool:
         return not marker or bool(applicable([f"any; {marker}"], self._python))
-
-    def _without_markers(self, requirements: Sequence[Requirement]) -> list[Requirement]:
-        kept = applicable(map(str, requirements), self._python)
-        for requirement in kept:
-            requirement.marker = None
-        return kept
 
     def ask(self, typed: Sequence[str], names_torch: bool, trusted: Sequence[str]) -> None:
         self._request = replace(self._request, typed=typed, may_move_torch=names_torch, trusted=trusted)

@@ -9,10 +9,9 @@ from knowngood.resolve.torch_builds import cuda_of
 from knowngood.results.atlas import AtlasEntry
 from knowngood.results.offers import Offer
 from knowngood.verdicts import BUILT
-from knowngood.versions import CudaVersion, TorchVersion, minor_of
+from knowngood.versions import USUAL_PYTHON, CudaVersion, TorchVersion, minor_of
 
 NOT_TRIED_BY_US = "not tried by us; its publisher does not make one for every torch"
-_USUAL_PYTHON = "3.12"
 
 
 def filled(template: str, version: str, torch: TorchVersion, cuda: CudaVersion, is_cxx11: bool, python: str) -> str:
@@ -42,7 +41,7 @@ def publishers_wheels(entry: AtlasEntry, torch: TorchVersion, python: str | None
     for source in sources_to_name():
         if source.party == "publisher" and name_of(entry.package) in source.packages:
             for template in source.addresses:
-                addresses.append(filled(template, version, torch, cuda, is_cxx11, python or _USUAL_PYTHON))
+                addresses.append(filled(template, version, torch, cuda, is_cxx11, python or USUAL_PYTHON))
     return addresses
 
 

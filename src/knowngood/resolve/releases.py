@@ -21,13 +21,12 @@ from knowngood.resolve.plan import PlannedPackage
 from knowngood.resolve.target import InstalledPackage
 from knowngood.resolve.wheel_fit import LINKS_NO_TORCH, Fit, JudgedWheel, WheelJudge, WheelLimits
 from knowngood.results.atlas_wheels import WheelResults
-from knowngood.versions import minor_of, numbers
+from knowngood.versions import USUAL_PYTHON, minor_of, numbers
 
 # Releases are not always in torch's order, so they are read one by one, newest first, up to this many bytes.
 BYTES_READ_IN_ORDER = 300_000_000
 _ASSUMED_SIZE = 10_000_000  # of a wheel whose index gives none
 _READ_AFTER_A_MISS = 4
-_USUAL_PYTHON = "3.12"
 
 Release = list[IndexFile]  # one wheel of each of its builds
 
@@ -108,7 +107,7 @@ class Releases:
     def newest_fitting(self, allowed: SpecifierSet, host: Host) -> ReleaseSearch:
         search, waiting = ReleaseSearch(), self.installable(allowed)
         imported = ImportedWheels(self._imported, self.candidates.files, host)
-        if any(imported.working(file) for builds in waiting for file in builds):
+        if self.was_imported(allowed, host):
             # A release that was seen to work beats one that might link. Only those newer than the atlas are read.
             waiting = [builds for builds in waiting if not all(map(imported.was_passed_over, builds))]
         for builds in [builds for builds in reversed(waiting) if all(map(imported.objection_to, builds))]:
@@ -171,6 +170,6 @@ class Releases:
 def _one_for_each_build(files: Iterable[IndexFile]) -> Release:
     """Where any Python will do, a build links alike for all of them. The usual Python's wheel stands for it."""
     chosen = {}
-    for file in sorted(files, key=lambda file: (file.suits(_USUAL_PYTHON), numbers(file.pythons[-1]))):
+    for file in sorted(files, key=lambda file: (file.suits(USUAL_PYTHON), numbers(file.pythons[-1]))):
         chosen[file.version, file.index] = file
     return list(chosen.values())

@@ -68,14 +68,16 @@ def offering_of(results: WheelResults | AtlasEntry) -> tuple[Offering, list[str]
     if isinstance(results, WheelResults):
         wheels = offers.wheel_offers(results)
         return lambda torch: wheels.get(torch) or offers.why_no_wheel(results, torch), list(wheels)
-    built, cells = offers.built_offers(results), offers.cells_by_torch(results)
+    cells_by_torch = offers.cells_by_torch(results)
 
     def offering(torch: str) -> list[Offer] | str:
-        if not built.get(torch) and (untried := publishers_offer(results, TorchVersion(torch))):
-            return [untried]
-        return built.get(torch) or offers.why_no_build(cells.get(torch, []))
+        cells = cells_by_torch.get(torch, [])
+        if built := offers.built_offers(results, cells):
+            return built
+        untried = publishers_offer(results, TorchVersion(torch))
+        return [untried] if untried else offers.why_no_build(cells)
 
-    return offering, list(built)
+    return offering, list(cells_by_torch)
 
 
 def look_up_together(

@@ -1,8 +1,7 @@
 """The atlas's results for a package that is installed from wheels: which release really imported with which torch."""
 
-import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -11,6 +10,7 @@ from knowngood.files import parse_json_document
 from knowngood.finding import Finding
 from knowngood.frozen import Frozen
 from knowngood.model import FORMAT
+from knowngood.results.store import json_by_rows
 from knowngood.versions import numbers
 
 WHEELS_CONFIG = "wheels.yaml"
@@ -101,6 +101,9 @@ class WheelResults(Frozen):
     def search(self, torch: str) -> TorchSearch | None:
         return next((search for search in self.searches if search.torch == torch), None)
 
+    def tried(self, version: str, torch: str) -> WheelImport | None:
+        return next((tried for tried in self.imports if (tried.version, tried.torch) == (version, torch)), None)
+
     def tried_with(self, torch: str) -> list[WheelImport]:
         """The newest release first."""
         imports = [tried for tried in self.imports if tried.torch == torch]
@@ -113,14 +116,7 @@ class WheelResults(Frozen):
         return sorted(torches, key=numbers, reverse=True)
 
     def as_json(self) -> str:
-        """With a line for each result, so that a diff shows which of them changed."""
-        fields = []
-        document: dict[str, Any] = {"format": self.format} | self.model_dump(mode="json", exclude_defaults=True)
-        for name, value in document.items():
-            is_a_table = name in ("searches", "releases", "imports")
-            text = "[\n" + ",\n".join(map(json.dumps, value)) + "\n]" if is_a_table else json.dumps(value)
-            fields.append(f"{json.dumps(name)}: {text}")
-        return "{\n" + ",\n".join(fields) + "\n}\n"
+        return json_by_rows({"format": self.format} | self.model_dump(mode="json", exclude_defaults=True))
 
 
 def read_wheel_results(path: Path) -> WheelResults:

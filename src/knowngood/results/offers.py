@@ -112,12 +112,9 @@ def cells_by_torch(entry: AtlasEntry) -> dict[str, list[CellResult]]:
     return by_torch
 
 
-def built_offers(entry: AtlasEntry) -> dict[str, list[Offer]]:
-    """By torch, the newest release first."""
-    offers = {}
-    for torch, cells in cells_by_torch(entry).items():
-        offers[torch] = [_offer_of_cell(cell, entry) for cell in cells if cell.verdict in GOOD]
-    return offers
+def built_offers(entry: AtlasEntry, cells: list[CellResult]) -> list[Offer]:
+    """`cells` are those of one torch."""
+    return [_offer_of_cell(cell, entry) for cell in cells if cell.verdict in GOOD]
 
 
 def _offer_of_cell(cell: CellResult, entry: AtlasEntry) -> Offer:

@@ -7,7 +7,7 @@ import base64
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from knowngood.errors import FormatError, UsageError
@@ -150,9 +150,13 @@ def parse_results(content: bytes, origin: object) -> Results:
 
 
 def as_json(results: Results) -> str:
-    """One line for each cell, so that a diff shows which cells changed."""
+    return json_by_rows(results.model_dump(mode="json"))
+
+
+def json_by_rows(document: Mapping[str, object]) -> str:
+    """One line for each item of a list, so that a diff shows which results changed."""
     fields = []
-    for name, value in results.model_dump(mode="json").items():
+    for name, value in document.items():
         if isinstance(value, list) and value:
             text = "[\n" + ",\n".join(map(json.dumps, value)) + "\n]"
         else:
