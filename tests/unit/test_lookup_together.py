@@ -1,6 +1,7 @@
 """Answers about several packages, and about the atlas's wheels."""
 
 import json
+import shutil
 
 import pytest
 from packaging.specifiers import SpecifierSet
@@ -178,6 +179,34 @@ def test_a_package_that_is_too_large_has_its_publishers_wheel_named_as_untried()
     shown = knowngood("lookup", "flash-attn", "--torch", "2.8", "--python", "3.11", status=1).stdout
     assert "not tried by us" in shown
     assert "+cu12torch2.8cxx11abiTRUE-cp311-cp311-linux_x86_64.whl" in shown
+
+
+def test_the_site_names_a_publishers_wheel_without_its_login(tmp_path):
+    address = "https://me:hunter2hunter2@wheels.invalid/{version}.whl?token=sesame-sesame"
+    table = f'[[source]]\nname = "own"\nparty = "publisher"\npackages = ["flash-attn"]\nfile = "{address}"\n'
+    (tmp_path / "sources.toml").write_text(table)
+    shutil.copytree(ROOT / "atlas/flash-attn", tmp_path / "atlas/flash-attn")
+    knowngood("atlas", "--site-only", cwd=tmp_path, env={"KNOWNGOOD_WHEEL_SOURCES": str(tmp_path / "sources.toml")})
+    page = (tmp_path / "atlas/site/index.html").read_text()
+    assert ("wheels.invalid" in page, "hunter2" in page, "sesame" in page) == (True, False, False)
+
+
+def test_a_pin_that_could_not_be_compared_with_torchs_is_no_match(ask, server):
+    server.serve_project("/simple", "triton", dict([servers.wheel("triton", "2.0")]))
+    server.routes["/simple/torch/"] = (200, {"Content-Type": "image/png"}, b"")
+    assert ask("ops", "triton==2.0", "--torch", "2.9.1", status=1)["unproved"]
+
+
+def test_an_index_that_refuses_costs_the_atlas_no_result(server, tmp_path):
+    folder = write_atlas(tmp_path / "atlas", [], [wheel_results("sgl-kernel", {"2.9.1": ["0.4"]})]) / "sgl-kernel"
+    (folder / "wheels.yaml").write_text('torch: ">=2.4"')
+    stored = (folder / "imports.json").read_text()
+    older = servers.wheel("sgl_kernel", "0.3", tag="cp312-abi3-manylinux1_x86_64")
+    server.serve_project("/simple", "sgl-kernel", dict([older]))
+    server.routes["/simple/sglang-kernel/"] = (401, {}, b"")
+    env = dict.fromkeys(["UV_DEFAULT_INDEX", "PIP_INDEX_URL"], f"{server.url}/simple")
+    knowngood("atlas", "--budget", "0s", cwd=tmp_path, env=env, status=3)
+    assert (folder / "imports.json").read_text() == stored
 
 
 def test_the_atlass_part_of_the_installed_package_is_small():

@@ -67,6 +67,8 @@ class WheelPackage:
         found: dict[str, Releases] = {}
         for name in self.names:
             releases = Releases(name, Places(), WheelLimits(self._config.python), self._progress, imported=self.results)
+            if releases.candidates.refusals:  # or its releases would look deleted, and lose their results
+                raise UnavailableError(releases.candidates.refusals[0])
             found |= {str(builds[0].version): releases for builds in releases.installable(SpecifierSet())}
         if not found:
             raise UnavailableError(f"the index has no wheel of {self.name} for Python {self._config.python}")

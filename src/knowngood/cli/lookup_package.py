@@ -1,6 +1,7 @@
 """`knowngood lookup` for one published package."""
 
 import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from knowngood.cli import console
@@ -81,6 +82,9 @@ def _answer_from_wheels(
         progress = console.PlainProgress()
         answers = known or look_up_wheels(wanted.requirement, query, _places(options), progress, imported=imported)
         commands = answers.matches[0].install if answers.matches else []
+    if options.require and not answers.is_from_the_atlas:  # its wheels were only read
+        note = f"a wheel that only links is less than --require {options.require} asks"
+        answers, commands = replace(answers, matches=[], notes=[*answers.notes, note]), []
 
     if options.json:
         fields = vars(look_up([], query))  # every field that an answer from results has

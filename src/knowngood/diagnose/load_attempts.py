@@ -77,7 +77,7 @@ def failures_that_count(attempts: Sequence[LoadAttempt], torch_is_cpu: bool, is_
     """Leaves out optional libraries. Of a set of variants it keeps the nearest to loading, and then the newest."""
     loading = [attempt for attempt in attempts if attempt.loads]
     failed = [attempt for attempt in attempts if not attempt.loads]
-    if any(".abi3." in attempt.file for attempt in attempts):
+    if is_published and any(".abi3." in attempt.file for attempt in attempts):
         # A wheel on Python's stable ABI may hold a further module for its builder's Python, which others do without.
         failed = [attempt for attempt in failed if not attempt.other_python]
     failed.sort(key=lambda attempt: (attempt.suits_torch, natural_key(attempt.file)), reverse=True)

@@ -20,7 +20,7 @@ from knowngood.progress import Progress
 from knowngood.requirements import name_of
 from knowngood.resolve.commands import render
 from knowngood.resolve.installers import PIP, with_indexes
-from knowngood.resolve.plan import InstallPlan
+from knowngood.resolve.plan import InstallPlan, planned_from
 from knowngood.resolve.queries import target_of
 from knowngood.resolve.releases import Releases, ReleaseSearch
 from knowngood.resolve.target import Target
@@ -210,12 +210,13 @@ class _WheelLookup:
 
     def _plan(self, wheel: JudgedWheel, torch: TorchVersion) -> InstallPlan:
         package = self._releases.planned(wheel.file, self._installed.version if self._installed else None)
+        wheels = [package, *map(planned_from, wheel.added)]
         own = self._target.torch
         is_installed = own and own.release == torch.release and own.cuda == cuda_of(torch)
         planned = planned_torch(torch, own)
         if is_installed or (not own and is_default_build(torch)):
-            return InstallPlan([package], keep=[f"torch=={torch.release}"])
-        return InstallPlan([planned, package])
+            return InstallPlan(wheels, keep=[f"torch=={torch.release}"])
+        return InstallPlan([planned, *wheels])
 
 
 def torches_meant_by(query: Query) -> list[TorchVersion]:

@@ -1,6 +1,5 @@
 """What an index offers for a package that the atlas lacks. Libraries are read only where metadata does not decide."""
 
-import contextlib
 import functools
 
 from packaging.requirements import Requirement
@@ -82,15 +81,14 @@ class _OutsidePackage:
             return [_untried(self._name, f"it is built from {repository}, which we have not tried")]
         if not self._files:
             return f"no index has {self._wanted}"
-        with contextlib.suppress(UnavailableError, BinaryError):
+        try:
             if objection := self._objection_of(torch):
                 return objection
-        if not self._wheels or self._wheels[0].version < self._files[-1].version:
-            return [_untried(self._name, "it has no wheel, and we have not built it")]
-        try:
+            if not self._wheels or self._wheels[0].version < self._files[-1].version:
+                return [_untried(self._name, "it has no wheel, and we have not built it")]
             return self._by_symbols(torch) if self.is_an_extension else self._by_metadata(torch)
         except (UnavailableError, BinaryError) as error:
-            return [_untried(self._name, f"its wheels could not be read: {error.message}")]
+            return [_untried(self._name, f"it could not be judged: {error.message}")]
 
     def _objection_of(self, torch: str) -> str | None:
         """torch pins triton and NVIDIA's libraries, and so does many a frozen requirements file."""

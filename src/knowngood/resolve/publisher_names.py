@@ -1,9 +1,11 @@
 """Naming the wheels at a publisher's own place, for a package that is too large for the atlas. Nothing is asked."""
 
+from knowngood.addresses import without_login
 from knowngood.causes import Cause
 from knowngood.data.wheel_sources import sources_to_name
 from knowngood.diagnose.torch_symbols import uses_cxx11_abi
 from knowngood.platforms import PLATFORM
+from knowngood.redaction import redact
 from knowngood.requirements import name_of
 from knowngood.resolve.torch_builds import cuda_of
 from knowngood.results.atlas import AtlasEntry
@@ -41,7 +43,8 @@ def publishers_wheels(entry: AtlasEntry, torch: TorchVersion, python: str | None
     for source in sources_to_name():
         if source.party == "publisher" and name_of(entry.package) in source.packages:
             for template in source.addresses:
-                addresses.append(filled(template, version, torch, cuda, is_cxx11, python or USUAL_PYTHON))
+                address = filled(template, version, torch, cuda, is_cxx11, python or USUAL_PYTHON)
+                addresses.append(redact(without_login(address)))  # the site publishes it
     return addresses
 
 
