@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import json
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -49,6 +50,9 @@ def _has_torch_of(cell: BundledCell, machine: Interpreter) -> bool:
 
 def _mismatch(cell: BundledCell, machine: Interpreter) -> str | None:
     """Why this machine can't run the cell."""
+    built_for = "aarch64" if "aarch64" in cell.load.loader else "x86_64"
+    if built_for != platform.machine():
+        return f"it was built for {built_for}, and this machine is {platform.machine()}"
     if cell.torch and not _has_torch_of(cell, machine):
         return f"it needs torch {cell.torch}, and this machine has {machine.torch or 'none'}"
     if cell.python and cell.python != machine.version:

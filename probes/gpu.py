@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import os
 import re
 import sys
 
@@ -58,6 +59,18 @@ def capabilities() -> list[str]:
     return found
 
 
+def driver_library() -> str | None:
+    """The path at which the loader finds the driver."""
+    describe()
+    try:
+        function = ctypes.CDLL("libcuda.so.1").cuInit
+    except OSError:
+        return None
+    found = (ctypes.c_char_p * 4)()  # a Dl_info, which begins with the path
+    ctypes.CDLL(None).dladdr(function, found)
+    return os.fsdecode(found[0] or b"")
+
+
 def opening_error() -> str | None:
     """The driver's own word on why it gives this process no context. A machine without a GPU gives none."""
     try:
@@ -94,6 +107,8 @@ def synchronize() -> None:
 if __name__ == "__main__":
     if sys.argv[1:] == ["--open"]:
         print(json.dumps(opening_error()))
+    elif sys.argv[1:] == ["--library"]:
+        print(json.dumps(driver_library()))
     elif sys.argv[1:] == ["--all"]:
         print(json.dumps(capabilities()))
     else:

@@ -32,7 +32,7 @@ def one_slot(folder: str) -> Iterator[None]:
         if _available_memory() < _BYTES_FOR_A_COMPILER:
             del paths[1:]
         for path in paths:
-            with open(path) as slot:
+            with open(path, "a") as slot:  # NFS gives the lock only to a writer
                 try:
                     fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
@@ -46,5 +46,5 @@ def one_slot(folder: str) -> Iterator[None]:
 def all_slots(folder: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for path in _paths(folder):
-            fcntl.flock(stack.enter_context(open(path)), fcntl.LOCK_EX)
+            fcntl.flock(stack.enter_context(open(path, "a")), fcntl.LOCK_EX)
         yield

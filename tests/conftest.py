@@ -10,6 +10,7 @@ from support import debian_cuda, servers
 from support.project import Project, installed_layers
 from support.skipping import skip_unless_ci
 
+from knowngood import platforms
 from knowngood.errors import UnavailableError
 from knowngood.fetch import containers
 from knowngood.files import cache_lock
@@ -30,6 +31,13 @@ for role in ("AUTHOR", "COMMITTER"):
     os.environ.update({f"GIT_{role}_NAME": "tests", f"GIT_{role}_EMAIL": "tests@example.invalid"})
 
 
+@pytest.fixture(autouse=True)
+def _for_this_machine():
+    """A command that a test runs in its own process may have chosen another platform."""
+    yield
+    platforms.judge_for(platforms.HOST.name)
+
+
 @pytest.fixture(scope="session")
 def docker_client():
     try:
@@ -38,7 +46,7 @@ def docker_client():
         skip_unless_ci(error.message)
 
 
-@pytest.fixture(params=["docker", "host"])
+@pytest.fixture(params=["docker", "sandbox", "host"])
 def engine(request):
     if request.param == "docker":
         request.getfixturevalue("docker_client")

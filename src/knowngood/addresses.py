@@ -44,9 +44,9 @@ def _secrets_in_login(login: str) -> Iterator[str]:
 
 
 def _looks_like_a_token(folder: str) -> bool:
-    """Some hosts take a token as a folder of the path. Forty hexadecimal digits are a commit, which is no secret."""
+    """Some hosts take a token as a folder of the path. Forty hexadecimal digits are a commit, and sixty PyPI's hash."""
     if re.fullmatch(r"[0-9a-f]{32,}", folder):
-        return len(folder) != 40
+        return len(folder) not in (40, 60)
     if "." in folder:  # a version or a file's name
         return False
     for word in re.findall(r"[A-Za-z0-9]{12,}", folder):

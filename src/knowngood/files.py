@@ -1,12 +1,15 @@
 """The one way to write, lock and hash files, and to read the JSON in them."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
+import random
 import shutil
 import stat
 import struct
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,12 +17,13 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from knowngood import process, text
-from knowngood.errors import FormatError
+from knowngood import nodes, process, text
+from knowngood.errors import FormatError, UnavailableError
 from knowngood.message_json import Message, decode, encode
 from knowngood.model import FORMAT
 
 _SAMPLE_BYTES = 512 << 10
+_LONGEST_PAUSE_ON_A_SERVER = 0.5  # seconds; each try is several requests to a server that the whole cluster uses
 # Linux's constants for statx
 _AT_FDCWD = -100
 _STATX_BTIME = 0x800
@@ -60,27 +64,37 @@ def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[bool
     import fcntl  # Windows lacks it, and the commands that only read work there
 
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    longest_pause = _LONGEST_PAUSE_ON_A_SERVER if nodes.is_shared(path) else 0
     # Polled, since a thread that sleeps in flock can't be told that the run has ended.
     while True:
         with contextlib.ExitStack() as stack:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                handle = stack.enter_context(path.open("a"))
+                handle = stack.enter_context(path.open("a+"))  # NFS gives a shared lock only to a reader
                 fcntl.flock(handle, mode | fcntl.LOCK_NB)
                 # Its last holder may have removed the file, and a lock on a removed file keeps nobody out.
                 if not os.path.samestat(os.fstat(handle.fileno()), path.stat()):
                     continue
+                is_ours = stack.enter_context(nodes.claimed(path, shared))
             except FileNotFoundError:
                 if path.parent.is_symlink() or path.is_symlink():
                     raise
+                continue
             except BlockingIOError:
-                if not wait:
-                    yield False
-                    return
-            else:
+                is_ours = False
+            except OSError as error:
+                if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                fix = "use another file system, or have this one mounted with locks; KNOWNGOOD_CACHE moves the cache"
+                raise UnavailableError(f"the file system of {path.parent} has no locks", fix) from None
+            if is_ours:
                 yield True
                 return
+        if not wait:
+            yield False
+            return
         process.pause()
+        time.sleep(random.uniform(0, longest_pause))  # by chance, or two nodes would give way to each other for ever
 
 
 def cache_lock(name: str, shared: bool = False, wait: bool = True) -> contextlib.AbstractContextManager[bool]:

@@ -87,9 +87,9 @@ def run_tool(
         return subprocess.CompletedProcess(argv, status, output.read().decode(errors="surrogateescape"), "".join(lines))
 
 
-def run_on_terminal(argv: Sequence[str], env: Mapping[str, str], cwd: str) -> int:
+def run_on_terminal(argv: Sequence[str], env: Mapping[str, str], cwd: str, descriptors: Sequence[int] = ()) -> int:
     """Run in our own process group, since only that group may read from the terminal."""
-    return subprocess.call(argv, env=env, cwd=cwd)
+    return subprocess.call(argv, env=env, cwd=cwd, pass_fds=descriptors)
 
 
 def run_in_our_place(argv: Sequence[str], env: Mapping[str, str]) -> int:
@@ -111,12 +111,19 @@ def run_for_user(command: str, cwd: Path, given: bytes) -> int:
 
 
 def run_into_log(
-    argv: Sequence[str], env: Mapping[str, str], cwd: str, log: Path, must_end: Callable[[], bool]
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    log: Path,
+    must_end: Callable[[], bool],
+    descriptors: Sequence[int],
 ) -> int | None:
     """Returns the exit status as a shell gives it, or None if `must_end` cut the command short."""
     with (
         log.open("ab") as output,
-        _child_process(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as child,
+        _child_process(
+            argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output, pass_fds=descriptors
+        ) as child,
     ):
         while not (stopping.is_set() or must_end()):
             with contextlib.suppress(subprocess.TimeoutExpired):

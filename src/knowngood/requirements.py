@@ -7,7 +7,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import NormalizedName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import judged
 from knowngood.versions import NIGHTLY, TorchVersion, minor_of, numbers
 
 _MOST_PATCHES = 30  # no release of Python has had more
@@ -58,7 +58,7 @@ def _markers(python: str, extra: str) -> dict[str, str]:
         "python_full_version": python if has_patch else f"{python}.0",
         "sys_platform": "linux",
         "platform_system": "Linux",
-        "platform_machine": PLATFORM.machine,
+        "platform_machine": judged().machine,
         "extra": extra,
     }
 

@@ -1,4 +1,4 @@
-"""CUDA 11 from a stand-in for NVIDIA's redistributable archive."""
+"""CUDA 11 from a stand-in for NVIDIA's redistributable archive, and for its Debian packages."""
 
 import pytest
 import yaml
@@ -6,6 +6,7 @@ from support import debian_cuda, servers
 from support.project import outcome
 
 CUDA_11 = {"cuda": "11.8", "compiler": "gcc-11"}
+DEBIAN_LIST = "/repos/ubuntu2004/x86_64/Packages.gz"
 TINY_PARTS = {name: servers.tar_of({f"{name}/LICENSE": b"1"}, "w:xz") for name in ("cuda_nvcc", "cuda_cudart")}
 
 
@@ -40,6 +41,33 @@ def test_a_torch_extension_loads_with_the_real_nvcc_11_8(project, server, archiv
     assert server.address not in project.lock.read_text()
 
 
+def test_a_release_that_the_archive_lacks_comes_from_debian_packages(project, server, archive, cuda_11):
+    server.routes.clear()
+    older = {("cuda-nvcc-11-8", "11.8.58-1"): b"older", ("cuda-nvcc-11-4", "11.4.152-1"): b"another release"}
+    server.serve_cuda_debs(debian_cuda.debian_packages(cuda_11, "11.8") | older)
+    project.one_kernel(matrix=CUDA_11).edit(
+        "k.cu", "extern", "#include <cub/version.cuh>\n#include <cublas_v2.h>\nextern"
+    )
+    try:
+        cell = project.run_one(env=archive)
+    finally:
+        project.command("cache", "prune", toolkit_of(project)[0], status=None)
+    assert (outcome(cell), cell["versions"]["cuda"]) == (("loads",), "11.8.89")
+    assert not any("libnpp" in path for path, _ in server.requests)
+    assert server.address not in project.lock.read_text()
+
+
+@pytest.mark.parametrize("cuda", ["11.3", "11.4"])
+def test_debian_packages_are_locked_by_their_hashes(project, server, archive, cuda):
+    names = [f"{name}-{cuda.replace('.', '-')}" for name in ("cuda-cudart", "cuda-cudart-dev", "cuda-nvcc")]
+    server.serve_cuda_debs({(name, f"{cuda}.109-1"): b"as locked" for name in names})
+    project.one_kernel(matrix={"cuda": cuda, "compiler": "gcc-10"}).plan(env=archive)
+    assert {package["name"] for package in toolkit_of(project)[1]["packages"]} == set(names)
+
+    server.serve_cuda_debs({(name, f"{cuda}.109-1"): b"changed" for name in names})
+    assert "sha256" in project.run_one(env=archive, status=3)["findings"][0]["message"]
+
+
 def test_a_file_that_differs_from_the_locked_one_is_refused(project, server, archive):
     project.one_kernel(matrix=CUDA_11).plan(env=archive)
     server.serve_cuda_release("11.8.0", dict.fromkeys(TINY_PARTS, servers.tar_of({"a/bin/nvcc": b"2"}, "w:xz")))
@@ -69,7 +97,7 @@ def test_a_release_that_no_source_has_says_how_to_supply_it(project, server, arc
     assert [cell["verdict"] for cell in cells] == ["error", None]
     assert "`cuda_archive` lacks it" in cells[0]["findings"][0]["message"]
     assert "toolkits:" in cells[0]["findings"][0]["fix"]
-    assert [path for path, _ in server.requests] == ["/redist/redistrib_11.3.1.json"]
+    assert [path for path, _ in server.requests] == ["/redist/redistrib_11.3.1.json", DEBIAN_LIST]
 
 
 def test_none_switches_it_off(project, server, archive):

@@ -1,4 +1,4 @@
-"""One suite for both engines."""
+"""One suite for every engine."""
 
 import json
 import os
@@ -86,6 +86,7 @@ def test_a_build_past_its_limit_is_an_error_and_no_verdict(engine, project):
     assert outcome(project.run_one("--engine", engine, status=3)) == ("error", "timeout")
 
 
+@pytest.mark.parametrize("engine", ["sandbox", "host"], indirect=True)
 def test_clang_is_the_host_compiler_though_the_command_names_another(engine, project):
     project.one_kernel(
         matrix={**PLAIN, "compiler": "clang-18"},

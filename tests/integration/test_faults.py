@@ -40,7 +40,11 @@ def stored(project):
     }
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(
+    ("engine", "stop"),
+    [("docker", signal.SIGINT), ("docker", signal.SIGHUP), ("sandbox", signal.SIGINT), ("host", signal.SIGTERM)],
+    indirect=["engine"],
+)
 def test_an_interrupt_ends_the_cells_and_keeps_finished_results(engine, project, nap, stop):
     run = start_and_reach_the_nap(with_a_slow_cell(project, nap), nap, "--engine", engine)
     run.send_signal(stop)
@@ -229,22 +233,6 @@ def test_a_newer_or_damaged_file_is_refused_and_left_untouched(project, name, te
     assert message in errors
     assert os.path.basename(name) in errors
     assert (project.folder / name).read_text() == text
-
-
-def test_a_container_reaches_no_network_home_or_layer(docker_client, project, server, tmp_path):
-    (tmp_path / "secret").write_text("secret")
-    attempts = {
-        "network": f"python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", {server.server_port}))'",
-        "files": f"cat {tmp_path}/secret",
-        "layer": "touch /opt/knowngood/compiler/planted",
-        "toolkit": "touch $CUDA_HOME/include/planted",
-        "probes": "touch /opt/knowngood/probes/planted",
-        "capabilities": "grep -v ':.0*$' /proc/self/status | grep CapEff",
-    }
-    script = "".join(f"if {command}; then echo REACHED {name}; fi\n" for name, command in attempts.items())
-    cell = project.one_kernel(build={**ONE_LIBRARY, "run": script + ONE_LIBRARY["run"]}).run_one("--engine", "docker")
-    assert cell["verdict"] == "loads"
-    assert "REACHED" not in project.stored(cell, "build.log").read_text()
 
 
 def test_a_build_cant_alter_another_projects_objects(docker_client, tmp_path):

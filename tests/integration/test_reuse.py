@@ -80,6 +80,7 @@ def shared(cell):
     return int(re.search(r"(\d+) shared", cell["stages"]["build"]["reason"])[1])
 
 
+@pytest.mark.parametrize("engine", ["sandbox", "host"], indirect=True)
 def test_cached_and_uncached_builds_agree_after_each_change(engine, project):
     """In a container each change also meets the first key that the run before it left."""
     project.write(FILES).configure(matrix=PLAIN, build={**ONE_LIBRARY, "run": "bash -e build.sh"})

@@ -120,6 +120,31 @@ def make_image(cuda, repository):
         client.api.import_image_from_data(archive, repository, TAG)
 
 
+def debian_packages(cuda, release):
+    """As NVIDIA's for Ubuntu 20.04: all lies under /usr/local/cuda-X.Y, and headers and libraries in its targets/."""
+    names = {"cuda_nvcc": "cuda-nvcc", "cuda_cccl": "cuda-thrust", "cuda_cudart": "cuda-cudart-dev"}
+    packages = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in sorted(path for path in cuda.rglob("*") if not path.is_dir()):
+            inside = str(path.relative_to(cuda))
+            part = next(name for name, pattern in _PARTS.items() if re.match(pattern, inside))
+            name = "cuda-cudart" if "libcudart.so." in inside else names.get(part, f"{part}-dev")
+            place = re.sub(r"^(include|lib)(64)?/", r"targets/x86_64-linux/\1/", inside)
+            target = Path(scratch, name, f"usr/local/cuda-{release}", place)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, target, follow_symlinks=False)
+        for name, link, folder in (("cuda-cudart", "lib64", "lib"), ("cuda-cudart-dev", "include", "include")):
+            Path(scratch, name, f"usr/local/cuda-{release}", link).symlink_to(f"targets/x86_64-linux/{folder}")
+        for root in list(Path(scratch).iterdir()):
+            name = f"{root.name}-{release.replace('.', '-')}"
+            (root / "DEBIAN").mkdir()
+            control = f"Package: {name}\nVersion: {release}.109-1\nArchitecture: amd64\nMaintainer: -\nDescription: -\n"
+            (root / "DEBIAN/control").write_text(control)
+            subprocess.run(["dpkg-deb", "-Zxz", "-z0", "--build", root], check=True, capture_output=True)
+            packages[name, f"{release}.109-1"] = root.with_name(f"{root.name}.deb").read_bytes()
+    return packages
+
+
 def archive_parts(cuda):
     """Each part's .tar.xz, which has one top folder, and its libraries in lib/."""
     paths = {name: [] for name in _PARTS}

@@ -10,9 +10,19 @@ from knowngood.fetch import containers
 containers._sockets = list
 runpy.run_module("knowngood", run_name="__main__")
 """
+NO_NETWORK = ("unshare", "--map-root-user", "--net")
+_AS_ADMINISTRATORS_DO = 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"'
+NO_NAMESPACES = ("unshare", "--map-root-user", "sh", "-ec", _AS_ADMINISTRATORS_DO, "-")
+
+
+def without_containers(folder, *arguments, env=None, under=()):
+    """`under` starts the command."""
+    unnamed = {"DOCKER_HOST": "", "CONTAINER_HOST": "", "DOCKER_CONTEXT": "", "DOCKER_CONFIG": os.devnull}
+    argv = [*under, sys.executable, "-c", _WITHOUT_SOCKETS, *arguments]
+    env = os.environ | unnamed | (env or {})
+    return subprocess.run(argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
 def without_engine(project, *arguments, env=None):
-    unnamed = {"DOCKER_HOST": "", "CONTAINER_HOST": "", "DOCKER_CONTEXT": "", "DOCKER_CONFIG": os.devnull}
-    argv, env = [sys.executable, "-c", _WITHOUT_SOCKETS, *arguments], os.environ | unnamed | (env or {})
-    return subprocess.run(argv, cwd=project.folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    """Nor can a sandbox be made."""
+    return without_containers(project.folder, *arguments, env=env, under=NO_NAMESPACES)

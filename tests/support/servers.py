@@ -82,6 +82,18 @@ class Server(http.server.ThreadingHTTPServer):
             }
         self.serve(f"/redist/redistrib_{release}.json", json.dumps(manifest).encode())
 
+    def serve_cuda_debs(self, packages):
+        """As NVIDIA's flat repository beside /redist. `packages` maps a name and a version to its file's content."""
+        folder, paragraphs = "/repos/ubuntu2004/x86_64", []
+        for (name, version), content in packages.items():
+            file = f"{name}_{version}_amd64.deb"
+            self.serve(f"{folder}/{file}", content)
+            paragraphs.append(
+                f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nFilename: ./{file}\nSize: {len(content)}\n"
+                f"SHA256: {hashlib.sha256(content).hexdigest()}\nDescription: a part\n of CUDA\n"
+            )
+        self.serve(f"{folder}/Packages.gz", gzip.compress("\n".join(paragraphs).encode()), "application/x-gzip")
+
     def serve_torch_index(self, wheels, folder="/whl", unhashed=()):
         """As PyTorch's is: 403 for a missing page, hashes only in some links, and metadata beside each wheel."""
         self.forbids_what_it_lacks.add("/whl/")

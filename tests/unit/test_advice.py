@@ -13,10 +13,11 @@ from packaging.version import Version
 from support.project import ROOT, knowngood
 
 from knowngood.causes import CAUSES
+from knowngood.data import facts
 from knowngood.diagnose import systems
 from knowngood.diagnose.log_text import read_lines
 from knowngood.diagnose.package import Metadata
-from knowngood.diagnose.pasted import explain_text
+from knowngood.diagnose.pasted import explain_pasted
 from knowngood.diagnose.systems import System, system_of
 from knowngood.finding import Finding
 from knowngood.resolve import advice
@@ -25,7 +26,7 @@ from knowngood.resolve.installers import Installer
 from knowngood.resolve.plan import Origin, OriginKind
 from knowngood.resolve.target import InstalledPackage, Target
 from knowngood.results.atlas import Atlas, entry_paths, ported_cells, read_entry
-from knowngood.versions import TorchVersion
+from knowngood.versions import CudaVersion, TorchVersion
 
 SITE = "/srv/app/lib/python3.11/site-packages"
 OLD_SYMBOL = "undefined symbol: _ZN3c104cuda9SetDeviceEi"
@@ -43,7 +44,7 @@ def torch_index(monkeypatch):
 
 
 def findings_for(text, torch=None, environment=None):
-    error = explain_text(read_lines(io.BytesIO(text.encode())), torch and TorchVersion.parse(torch))
+    error = explain_pasted(read_lines(io.BytesIO(text.encode())), torch and TorchVersion.parse(torch))
     return advice.advise_on_error(error, Atlas(), environment)
 
 
@@ -202,11 +203,18 @@ def test_a_torch_for_windows_never_comes_from_the_default_index():
 
 
 @pytest.mark.parametrize("torch", [None, "2.7.1", "2.8.0+cu128"])
-def test_no_fix_for_arm_has_a_wheel_or_an_index_for_x86(torch):
-    for_x86 = rf"--index-url|pip install.* '?(torch\w*|xformers)[=<> ]|targets/x86_64|{ONLY_ON_X86_LINUX}"
+def test_a_fix_for_arm_names_only_the_cuda_builds_that_are_made_for_it(torch):
+    named = set()
     for text in ERRORS:
         for finding in findings_for(f"{ON_ARM}\n{text}", torch):
-            assert not re.search(for_x86, finding.fix), text
+            assert not re.search(r"pip install.* '?xformers[=<> ]|targets/x86_64", finding.fix), text
+            named.update(re.findall(r"pip install.* '?torch==([\d.]+)(?:\+(\w+))?", finding.fix))
+        for finding in findings_for(f"Jetson Orin\n{text}", torch):
+            assert not re.search(r"--index-url|pip install.* '?(torch\w*|xformers)[=<> ]", finding.fix), text
+    assert named
+    for release, label in named:
+        cuda = CudaVersion.from_label(label) or facts.default_torch_cuda(release)
+        assert cuda in facts.torch_cudas(release), (release, label)
 
 
 def environment_with(name, version, origin):
@@ -255,7 +263,7 @@ def test_a_package_that_builds_only_with_the_atlass_port_is_told_of_that_port(er
 
 @pytest.mark.parametrize("library", ["torchaudio/lib/libtorchaudio.so", "torchcodec/libtorchcodec_core7.so"])
 def test_a_library_whose_name_only_begins_like_torchs_is_not_taken_for_torchs_own(library):
-    error = explain_text([f"OSError: {SITE}/{library}: undefined symbol: {OLD_SYMBOL.split()[-1]}"], None)
+    error = explain_pasted([f"OSError: {SITE}/{library}: undefined symbol: {OLD_SYMBOL.split()[-1]}"], None)
     assert "torch's own libraries" not in error.findings[0].message
 
 
@@ -328,7 +336,7 @@ def test_another_torch_keeps_the_users_cuda_if_that_has_their_gpu(gpu, command):
     ],
 )
 def test_our_command_comes_first_where_it_would_do_the_work(text, cause, command):
-    finding = advice.advise_on_error(explain_text(text.splitlines(), None), Atlas())[0]
+    finding = advice.advise_on_error(explain_pasted(text.splitlines(), None), Atlas())[0]
     assert cause in (None, finding.cause)
     ours = re.findall(r"(?m)^  knowngood ((?:install|exec) .*)", finding.fix)
     assert ours[:1] == ([command] if command else [])

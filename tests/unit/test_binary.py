@@ -10,7 +10,7 @@ from knowngood.data.symbol_index import SHIPPED, load_index
 @pytest.mark.parametrize(
     ("target", "gpus"),
     [
-        ("sm_86", ["8.6", "8.7", "8.9"]),
+        ("sm_86", ["8.6", "8.9"]),
         ("sm_90a", ["9.0"]),
         ("compute_90a", ["9.0"]),
         ("compute_100f", ["10.0", "10.3"]),

@@ -61,7 +61,7 @@ def test_each_torch_gets_releases_that_agree_and_no_index_is_asked(ask, server):
         (["ops", "engine==3", "--driver", "550.54"], "2.11.0", "needs a newer driver"),
         (["ops", "engine", "--python", "3.9"], "2.9.1", "has no wheel for Python 3.9"),
         (["ops", "engine", "--python", "3.15"], "2.9.1", "it has no wheel for Python 3.15"),
-        (["ops", "--gpu", "Orin", "engine"], "2.9.1", "only in Arm machines"),
+        (["ops", "--gpu", "Orin", "engine", "--platform", "linux-x86_64"], "2.9.1", "only in Arm machines"),
         (["ops>7", "demo"], "2.9.1", "no release >7 is known to work"),
         (["ops", "demo", "--torch", "2.8"], "2.8.0", "never tested"),
     ],

@@ -16,10 +16,11 @@ from knowngood.config.values import version_matches
 from knowngood.config.wheels_config import load_wheels_config
 from knowngood.data import packages
 from knowngood.diagnose.package import Metadata
-from knowngood.errors import UnavailableError
+from knowngood.errors import FormatError, UnavailableError
 from knowngood.fetch import index, wheel_parts
 from knowngood.fetch.places import Places
 from knowngood.own_files import require_replaceable, write_own
+from knowngood.platforms import HOST
 from knowngood.progress import Progress
 from knowngood.requirements import allows, name_of
 from knowngood.resolve.releases import Releases
@@ -36,7 +37,7 @@ from knowngood.results.atlas_wheels import (
 )
 from knowngood.versions import TorchVersion, minor_of, numbers
 
-_MOST_FAILURES = 6  # in a row, of releases whose symbols do not say which way to search
+_FAILURES_ONE_BY_ONE = 4  # of releases whose symbols do not say which way to search
 _NEWEST_WITH_NEIGHBOURS = 3  # a package that stopped pinning torch long ago has no release that people still keep
 _RENEWED_AFTER = timedelta(days=30)  # a wheel stays as it is, but its dependencies move on
 
@@ -51,7 +52,11 @@ class WheelPackage:
         self._path = folder / IMPORTS
         if not self._path.is_file():
             require_replaceable(self._path, "imports", "move it away")
-        stored = read_wheel_results(self._path) if self._path.exists() else WheelResults(wheels_of=self.name)
+        stored = WheelResults(wheels_of=self.name, platform=HOST.name)
+        if self._path.exists():
+            stored = read_wheel_results(self._path)
+        if stored.platform != HOST.name:
+            raise FormatError(f"{self._path} is for {stored.platform}", f"keep another atlas for {HOST.name}")
         self.results = stored.but(note=self._config.note, conda=self._config.conda, has_first_use=bool(self._first_use))
         self._published = self._list_releases()
         self._describe = functools.cache(self._read_release)
@@ -153,6 +158,7 @@ class WheelPackage:
     def _search(self, candidates: Sequence[str], torch: str) -> str | None:
         """`candidates` are versions, the newest first. Returns why none of them works, if none does."""
         failed: list[str] = []
+        skipped: Sequence[str] = ()  # by the last step
         place = 0  # the newest is the one that pip takes, so it is always tried
         while place < len(candidates):
             version = candidates[place]
@@ -164,14 +170,21 @@ class WheelPackage:
                 place += self._first_that_is_not_too_new(candidates[place:], torch)
                 continue
             if self._release(version).is_too_old_for(torch) and not self._fails_in_python(version, torch):
+                if skipped and not self._search(skipped, torch):
+                    return None
                 later = "; the later ones that were tried fail too" if place else ""
                 return f"{version} is built for an older torch or CUDA, so older releases were not tried{later}"
             failed.append(version)
-            place += 1
-            if len(failed) == _MOST_FAILURES and place < len(candidates):
-                return f"the releases from {version} on fail, and older ones were not tried"
+            if version == candidates[-1]:
+                break
+            # A fault often lasts for a run of releases, so the steps grow. The oldest release is tried last.
+            step = 2 ** max(len(failed) - _FAILURES_ONE_BY_ONE, 0)
+            following = min(place + step, len(candidates) - 1)
+            skipped, place = candidates[place + 1 : following], following
         if not failed:
             return f"even the oldest release that allows it, {candidates[-1]}, is built for a newer torch or CUDA"
+        if len(failed) > _FAILURES_ONE_BY_ONE + 1:
+            return f"{len(failed)} releases were tried, down to {failed[-1]}, and each fails"
         return "no release that allows it works"
 
     def _first_that_is_not_too_new(self, candidates: Sequence[str], torch: str) -> int:

@@ -22,7 +22,8 @@ from knowngood.environment.proof import NEEDS_A_GPU, explain_failure, import_pac
 from knowngood.environment.scratch_env import link_folder
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import conda, settings
-from knowngood.fetch.uv import ConflictError, Uv
+from knowngood.fetch.uv import Uv
+from knowngood.fetch.uv_errors import ConflictError
 from knowngood.files import cache_lock, digest_of, remove_tree
 from knowngood.finding import Finding
 from knowngood.layers import python as python_layer
@@ -32,11 +33,11 @@ from knowngood.layers.provision import Addresses, Provisioner
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.messages import Interpreter
 from knowngood.model import now
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.process import run_tool
 from knowngood.progress import Progress
 from knowngood.resolve.torch_builds import cuda_of
-from knowngood.results.atlas_wheels import WheelImport, WheelRelease, WheelVerdict
+from knowngood.results.atlas_wheels import WHEELS_CONFIG, WheelImport, WheelRelease, WheelVerdict
 from knowngood.run.cache_cleanup import live_scratch
 from knowngood.run.cache_limit import CacheLimit
 from knowngood.run.session import RunOptions
@@ -45,6 +46,7 @@ from knowngood.versions import TorchVersion, numbers
 # NVIDIA's stand-ins for its driver's libraries, a few hundred kilobytes. With them, what links to the driver loads.
 _STUBS = {"cuda-driver-dev": "libcuda.so", "cuda-nvml-dev": "libnvidia-ml.so"}
 _ON_EVERY_MACHINE = re.compile(r"ld-linux|lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+)\.so")
+_OF_A_DISTRIBUTION = re.compile(r"lib(numa|E?GL|X11|usb-1\.0|udev|idn2|gomp|z|ibverbs|glib-2\.0)\.so")
 _WARM_UP = "import sys; sys.path.insert(0, sys.argv[1]); import torch._dynamo, torch._inductor.compile_fx, triton"
 _GROWTH_BETWEEN_LOOKS = 5 * 10**9
 _LONGEST_ERROR = 400
@@ -164,6 +166,7 @@ class WheelTrials:
         result = functools.partial(wanted.result, cuda=environment.python.torch_cuda)
         if error := proof.failed.get(name):
             findings = explain_failure(name, error, environment)[:_FINDINGS_KEPT]
+            _require_the_usual_libraries(wanted, findings[0])
             is_unresolved = any(finding.symbol or finding.library for finding in findings)
             return result("unresolved" if is_unresolved else "import-failed", findings=findings, error=error)
         if name in proof.not_tried and proof.not_tried[name] != NEEDS_A_GPU:
@@ -179,7 +182,8 @@ class WheelTrials:
         if not self._container:
             bare = Environment(system.describe_python(os.path.realpath(environment.python.executable)), None, [])
             try:
-                self._container = MachineContainer.open(bare, self._scratch, self._stack, self._progress)
+                wanted = self._options.engine
+                self._container = MachineContainer.open(bare, wanted, self._scratch, self._stack, self._progress)
             except UnavailableError as error:
                 fix = f"{error.fix}; or pass --engine host, which imports them with your rights"
                 raise UsageError(f"{error.message}, and these wheels are someone else's code", fix) from None
@@ -194,9 +198,16 @@ class WheelTrials:
         folder = self._scratch / "driver"
         folder.mkdir()
         for name in _STUBS.values():
-            stub = layer / PLATFORM.cuda_target / "lib/stubs" / name
+            stub = layer / HOST.cuda_target / "lib/stubs" / name
             shutil.copyfile(stub, folder / f"{name}.1")
         return folder
+
+
+def _require_the_usual_libraries(wanted: WheelTry, finding: Finding) -> None:
+    """That this machine lacks libnuma or OpenGL says nothing about the wheel."""
+    if finding.library and _OF_A_DISTRIBUTION.match(finding.library) and not wanted.conda:
+        message = f"{wanted.release.name} {wanted.release.version} needs {finding.library}, which this machine lacks"
+        raise UnavailableError(message, f"install it, or name its conda-forge package in {WHEELS_CONFIG}")
 
 
 def _default_build(release: str) -> TorchVersion:

@@ -10,7 +10,7 @@ CAPABILITIES = (
     "3.5", "3.7", "5.0", "5.2", "6.0", "6.1", "7.0", "7.5", "8.0", "8.6", "8.7", "8.9", "9.0", "10.0", "10.3", "11.0",
     "12.0", "12.1",
 )  # fmt: skip
-_JETSONS = (53, 62, 72, 87)  # no other GPU runs their machine code
+_JETSONS = (53, 62, 72, 87, 101)  # their machine code and that of other GPUs are not interchangeable
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class GpuTarget:
 
     def runs_on(self, capability: str) -> bool:
         gpu = Arch.parse(capability).number
-        if self.suffix == "a" or (self.number in _JETSONS and not self.is_ptx):
+        if self.suffix == "a" or (not self.is_ptx and (self.number in _JETSONS or gpu in _JETSONS)):
             return gpu == self.number
         if self.is_ptx and not self.suffix:  # the driver compiles plain PTX for any later GPU
             return gpu >= self.number

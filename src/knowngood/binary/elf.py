@@ -19,7 +19,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.enums import ENUM_E_MACHINE
 
 from knowngood.errors import BinaryError
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import PLATFORMS, Platform, judged
 
 LIBRARY_NAME = re.compile(r"\.so(\.[\d.]+)?$")
 _SYMBOL = struct.Struct("<IBBH16x")
@@ -83,8 +83,8 @@ class Elf:
         if self.start:  # an archive's member: pyelftools counts offsets from the start of its stream
             stream = io.BytesIO(stream.read(size))
         elf: Any = ELFFile(stream)
-        if elf["e_machine"] != PLATFORM.elf_machine or elf.elfclass != 64:
-            raise BinaryError(f"{self.path.name} was built for {elf.get_machine_arch()}, not {PLATFORM.machine}")
+        if elf["e_machine"] != judged().elf_machine or elf.elfclass != 64:
+            raise BinaryError(f"{self.path.name} was built for {elf.get_machine_arch()}, not {judged().machine}")
         if elf["e_shoff"] + elf["e_shnum"] * elf["e_shentsize"] > size:
             raise ValueError(f"it has {size} bytes, and its section table lies beyond them")
         if not elf["e_shoff"]:
@@ -258,11 +258,16 @@ def is_elf(path: Path) -> bool:
         return False
 
 
-def is_for_this_processor(path: Path) -> bool:
-    """Whether it begins as an ELF file for our platform does, whole or not."""
+def platform_of(path: Path) -> Platform | None:
+    """By how the file begins, whole or not. None if it is no ELF file for a platform that we know."""
     with path.open("rb") as stream:
         header = stream.read(20)
-    return header[:4] == b"\x7fELF" and int.from_bytes(header[18:], "little") == ENUM_E_MACHINE[PLATFORM.elf_machine]
+    machine = int.from_bytes(header[18:], "little") if header[:4] == b"\x7fELF" else None
+    return next((each for each in PLATFORMS.values() if ENUM_E_MACHINE[each.elf_machine] == machine), None)
+
+
+def is_for_this_processor(path: Path) -> bool:
+    return platform_of(path) == judged()
 
 
 def is_for_another_processor(path: Path) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from knowngood.binary.elf import Elf, Need, is_for_another_processor, read_elf
 from knowngood.binary.view import View
 from knowngood.errors import BinaryError
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST, judged
 from knowngood.process import run_tool
 
 DRIVER_LIBRARIES = {"libcuda.so.1": re.compile(r"cu[A-Z]"), "libnvidia-ml.so.1": re.compile(r"nvml")}
@@ -86,10 +86,10 @@ def _with_token(folder: str, token: str, value: str) -> str:
 def _platform_token() -> str:
     """The value of $PLATFORM. It depends on the processor and on glibc, so this machine's loader is asked."""
     with contextlib.suppress(OSError):
-        diagnostics = run_tool([PLATFORM.loader, "--list-diagnostics"]).stdout
+        diagnostics = run_tool([HOST.loader, "--list-diagnostics"]).stdout
         if platform := re.search(r'(?m)^dl_platform="(\w+)"', diagnostics):
             return platform[1]
-    return PLATFORM.machine
+    return HOST.machine
 
 
 class Process:
@@ -120,7 +120,7 @@ class Process:
 
     def locate(self, soname: str) -> str | None:
         """Where a library with no search paths of its own would find this one."""
-        return next(filter(self.view.file, self._candidates(soname, self._program)), None)
+        return next(filter(self._ends_the_search, self._candidates(soname, self._program)), None)
 
     def is_on_run_path(self, soname: str, needer: Loaded) -> bool:
         folders = self._expanded(needer.elf.runpath or needer.elf.rpath, needer)
@@ -165,7 +165,7 @@ class Process:
 
     def _lib_token(self) -> str:
         """The value of $LIB: the folder that the loader itself lies in, such as lib64 or lib/x86_64-linux-gnu."""
-        return os.path.dirname(self.view.real_path(PLATFORM.loader)).removeprefix("/usr").lstrip("/")
+        return os.path.dirname(self.view.real_path(judged().loader)).removeprefix("/usr").lstrip("/")
 
     def _inherited_rpath(self, needer: Loaded) -> Iterator[str]:
         """RPATH serves a file's dependencies too. A file that also has a RUNPATH gives none."""
@@ -192,7 +192,7 @@ class Process:
         yield from (f"{folder}/{name}" for folder in folders if folder.startswith("/"))
         if cache := self.view.file("/etc/ld.so.cache"):
             yield from _read_loader_cache(cache).get(name, [])
-        yield from (f"{folder}/{name}" for folder in (*PLATFORM.library_folders, *self.last_folders))
+        yield from (f"{folder}/{name}" for folder in (*judged().library_folders, *self.last_folders))
 
     def _ends_the_search(self, path: str) -> bool:
         file = self.view.file(path)

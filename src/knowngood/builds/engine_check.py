@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from knowngood.builds.workspace import LAYERS, WORK
+from knowngood.engines.gpu_access import gpu_variables
 from knowngood.engines.protocol import Command, Engine, Mount
 from knowngood.errors import UnavailableError
 from knowngood.layers import base
@@ -15,8 +16,9 @@ from knowngood.resources import PROBES
 _SECONDS = 120
 _ELSEWHERE = "the container engine does not see this machine's files"
 _ELSEWHERE_FIX = (
-    "pass --engine host. An engine on another machine can't mount a cell's layers, and nor can the host's engine for a "
-    "job that is itself in a container, unless the cache and knowngood lie at the same paths in both"
+    "pass --engine sandbox, or --engine host. An engine on another machine can't mount a cell's layers, and nor can "
+    "the host's engine for a job that is itself in a container, unless the cache and knowngood lie at the same paths "
+    "in both"
 )
 # How Docker and Podman refuse to mount a path that they lack.
 _NO_SUCH_SOURCE = re.compile(r"bind source path does not exist|mounts denied|statfs .*no such file", re.IGNORECASE)
@@ -39,7 +41,7 @@ class EngineCheck:
         """The status, and the last line of output."""
         log = self._folder / "trial.log"
         log.write_bytes(b"")
-        command = Command(argv, {}, self._work, self._mounts, self._base_layer, gpu=gpu)
+        command = Command(argv, gpu_variables() if gpu else {}, self._work, self._mounts, self._base_layer, gpu=gpu)
         status = self._engine.run(command, log, _SECONDS).status
         return status, log.read_text(errors="replace").strip().rpartition("\n")[2]
 

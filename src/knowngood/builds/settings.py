@@ -10,7 +10,7 @@ from knowngood.config.secrets import AXIS_SECRET
 from knowngood.errors import UsageError
 from knowngood.files import remove_tree
 from knowngood.model import AXES
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.sources.build_traits import BuildTraits, force_switches_in
 from knowngood.sources.snapshot import Snapshot
 from knowngood.versions import ArchList
@@ -98,7 +98,7 @@ def _include_folders(workspace: Workspace) -> list[str]:
     if "cutlass" in workspace.specs:
         folders += [workspace.seen("cutlass", "include"), workspace.seen("cutlass", "tools/util/include")]
     if "conda" in workspace.specs:
-        folders += [workspace.seen("conda", f"{PLATFORM.cuda_target}/include"), workspace.seen("conda", "include")]
+        folders += [workspace.seen("conda", f"{HOST.cuda_target}/include"), workspace.seen("conda", "include")]
         # These two install one folder below the paths that code includes.
         nested = (f"include/{name}" for name in ("eigen3", "opencv4"))
         folders += [workspace.seen("conda", path) for path in nested if (workspace.paths["conda"] / path).is_dir()]

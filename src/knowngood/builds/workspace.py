@@ -15,7 +15,7 @@ from knowngood.layers.provision import python_executable
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.message_json import Message
 from knowngood.messages import Interpreter
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.redaction import Secrets
 from knowngood.resources import PROBES
 from knowngood.versions import CompilerVersion
@@ -110,7 +110,7 @@ class Workspace:
         """The toolkit's and the extra conda packages' libraries, which are searched last."""
         folders = [self.seen("cuda_home", "lib64") if with_toolkit else self.work(ONLY_STUBS)]
         if "conda" in self.specs:
-            folders += [self.seen("conda", f"{PLATFORM.cuda_target}/lib"), self.seen("conda", "lib")]
+            folders += [self.seen("conda", f"{HOST.cuda_target}/lib"), self.seen("conda", "lib")]
         return folders
 
     def reset(self) -> None:

@@ -19,7 +19,7 @@ from knowngood.files import read_message, write_message
 from knowngood.finding import Finding
 from knowngood.messages import Failure, Load, Loadable, LoadJob, LoadReport
 from knowngood.model import NOT_TRIED
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.redaction import Secrets
 from knowngood.resources import PROBES
 
@@ -78,7 +78,7 @@ class ImportRun:
 
 def import_job(site: str, targets: Sequence[Loadable], has_torch: bool, last_folders: Sequence[str]) -> LoadJob:
     """`site` goes first on Python's path. `last_folders` are searched for a library that the loader does not find."""
-    return LoadJob(site, has_torch, targets, PLATFORM.loader, SECONDS_FOR_ONE_LOAD, last_folders)
+    return LoadJob(site, has_torch, targets, HOST.loader, SECONDS_FOR_ONE_LOAD, last_folders)
 
 
 def try_imports(

@@ -71,6 +71,21 @@ class InstalledBuild:
         if self.is_prebuilt:  # its run paths lead to torch's and NVIDIA's folders beside its own
             packages = required_packages(workspace, ["torch", *self.requirements])
             link_packages(packages, workspace.folder / self.site, os.listdir(self.folder))
+        elif self.kind == "wheel":
+            self._join_the_package_that_it_extends(workspace)
+
+    def _join_the_package_that_it_extends(self, workspace: Workspace) -> None:
+        """A wheel may add its library to another package's folder, and then works only in one folder with that."""
+        lacks_its_own_code = [path.name for path in self.folder.glob("*/") if not (path / "__init__.py").exists()]
+        folders = {name for name in lacks_its_own_code if name.isidentifier()}
+        if not folders:
+            return
+        packages = required_packages(workspace, ["torch", *self.requirements, *self.build_requires])
+        if any(folders & package.modules for package in packages):
+            link_packages(packages, workspace.folder / self.site, os.listdir(self.folder))
+            # Such a package may look for NVIDIA's libraries where Python installs packages.
+            (own_site,) = workspace.folder.glob("env/lib/python*/site-packages")
+            (own_site / "nvidia").symlink_to(workspace.work(self.site, "nvidia"))
 
     @property
     def requirements(self) -> list[str]:

@@ -13,14 +13,13 @@ from knowngood.cell.kernels.outcome import read_kernel_report
 from knowngood.cell.probes import run_probe
 from knowngood.cell.verdict import Outcome
 from knowngood.config.schema import Config
-from knowngood.files import cache_lock
+from knowngood.engines.gpu_access import gpu_turn, gpu_variables
 from knowngood.layers import sanitizer, system
 from knowngood.messages import KernelJob, KernelPaths, KernelReport, KernelTests
 from knowngood.model import BuildRecord
 
 # Each test has its own limit inside the probe; this one only bounds the probe itself.
 _MAX_CHECKS = 200
-_PASSED_ON = ("CUDA_VISIBLE_DEVICES",)
 
 
 @functools.cache
@@ -32,10 +31,6 @@ def machine_has_gpu() -> bool:
 
 def can_give_gpu(workspace: Workspace) -> bool:
     return machine_has_gpu() and not workspace.engine.gpu_obstacle
-
-
-def gpu_variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
 
 
 def run_kernels(job: CellJob, workspace: Workspace, observed: Observations) -> None:
@@ -88,7 +83,7 @@ def run_tests(job: CellJob, workspace: Workspace, observed: Observations, probe_
     env["PATH"] = workspace.variables()["PATH"] + ":/usr/bin"  # for nvidia-smi
     command = workspace.command(argv, env, workspace.work("home"), gpu=probe_job.device == "cuda")
     timeout = probe_job.tests.timeout * _MAX_CHECKS + 2 * probe_job.tests.audit
-    with cache_lock("gpu"):  # one test at a time, also across runs
+    with gpu_turn():
         probed = run_probe(workspace, command, KernelReport(), job.fresh_log("kernels"), timeout, "the tests")
     if probed.fault:
         return Outcome.of([probed.fault])

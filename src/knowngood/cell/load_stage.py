@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import signal
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from knowngood.binary.loader import Process, Resolution
@@ -22,8 +24,8 @@ from knowngood.diagnose import logs, rules
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.log_text import shorten
 from knowngood.diagnose.symbols import distinct, explain_resolution
+from knowngood.engines.gpu_access import gpu_turn, gpu_variables
 from knowngood.errors import UnavailableError
-from knowngood.files import cache_lock
 from knowngood.finding import Finding
 from knowngood.messages import Failure, LoadJob
 from knowngood.model import NOT_TRIED
@@ -62,7 +64,7 @@ def _load_with_a_gpu_if_needed(job: CellJob, workspace: Workspace, installed: In
     run = load_for_real(workspace, installed, job.fresh_log("import"))
     if run.not_tried and not run.fault and kernel_stage.can_give_gpu(workspace):
         # An engine that can't hand the GPU on leaves the import as it was: not tried.
-        with cache_lock("gpu"), contextlib.suppress(UnavailableError):
+        with gpu_turn(), contextlib.suppress(UnavailableError):
             run = load_for_real(workspace, installed, job.folder / LOGS["import"], gpu=True)
     return run
 
@@ -97,7 +99,7 @@ def _load_job(workspace: Workspace, installed: InstalledBuild) -> LoadJob:
 def load_for_real(workspace: Workspace, installed: InstalledBuild, log: Path, gpu: bool = False) -> ImportRun:
     """The workspace must hold the artifacts already."""
     job = _load_job(workspace, installed)._replace(hidden=installed.modules_only_for_tests(workspace))
-    env = kernel_stage.gpu_variables() if gpu else {}
+    env = gpu_variables() if gpu else {}
     python = workspace.command([workspace.python], env, workspace.work("home"), gpu)
     return try_imports(job, workspace.engine, python, workspace.folder, log, workspace.secrets)
 
@@ -161,6 +163,9 @@ def _explain_run(
             error = outcome.binary_error
 
         resolution = resolutions.get(outcome.target)
+        if outcome.package and (of_another := _of_another_packages_library(error, installed, context)):
+            findings += of_another
+            continue
         if resolution and not resolution.resolves:
             # The loader's error names only the first symbol that is missing. The resolution has them all.
             findings += explain_resolution(resolution, context, workspace.view())
@@ -170,6 +175,14 @@ def _explain_run(
             observed.note(f"{outcome.target} resolves on paper, and did not load: the import decides")
         findings += explained
     return findings
+
+
+def _of_another_packages_library(error: Failure, installed: InstalledBuild, context: Context) -> list[Finding]:
+    """The import stopped at a dependency's library. What ours lack may be just what that one would have given them."""
+    failing = re.search(r"([^/\s]+\.so[.\d]*): undefined symbol", error.text)
+    if not failing or any(os.path.basename(artifact.path) == failing[1] for artifact in installed.artifacts):
+        return []
+    return logs.explain_lines(error.text.splitlines(), replace(context, built_here=False))
 
 
 def _note_if_unresolved(outcome: ImportOutcome, resolutions: Mapping[str, Resolution], observed: Observations) -> None:

@@ -12,7 +12,7 @@ from knowngood.model import NOT_TRIED, STAGES, CellResult, Stage, StageName, Sta
 from knowngood.plan.patching import copy_path
 from knowngood.plan.planner import PlannedCell
 from knowngood.plan.rules import Rule
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.verdicts import Verdict
 
 _ON_FAILURE: dict[StageName, Verdict] = {
@@ -108,7 +108,7 @@ def without_kernels(cell: CellResult) -> CellResult:
 
 def untested(planned: PlannedCell) -> CellResult:
     """A cell as the plan knows it: ruled out, unavailable, or yet to run."""
-    cell = CellResult(id=planned.cell.id, axes=planned.cell.axes, source=planned.snapshot.info, platform=PLATFORM.name)
+    cell = CellResult(id=planned.cell.id, axes=planned.cell.axes, source=planned.snapshot.info, platform=HOST.name)
     patches = planned.snapshot.patches
     cell = cell.but(
         patches=[patch.name for patch in patches],

@@ -12,13 +12,14 @@ from knowngood.config.values import normalize_pattern
 from knowngood.errors import EXIT_ERROR, EXIT_USAGE, ConfigError, FormatError
 from knowngood.files import Document
 from knowngood.plan.lock import IndexAccess
-from knowngood.platforms import require_supported_platform
+from knowngood.platforms import HOST, judge_for, require_supported_platform
 from knowngood.report.atlas_site import AtlasSite
 from knowngood.report.summary import counts
 from knowngood.report.text import plural, printable, shortest_path
 from knowngood.results.atlas import Atlas, read_entry
 from knowngood.results.atlas_changes import add_changes, read_changes
 from knowngood.results.atlas_wheels import IMPORTS, WheelResults, read_wheel_results
+from knowngood.results.one_platform import platforms_of
 from knowngood.results.store import RESULTS
 from knowngood.run.session import RunOptions
 
@@ -42,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "only this torch or range, with no gap left in it; repeat it for more, in the order to take them"
     parser.add_argument("--torch", type=_torch_pattern, action="append", default=[], metavar="V", help=text)
     parser.add_argument("--budget", type=shared.seconds, metavar="DURATION", help="start no cell after this time")
-    parser.add_argument("--cache-limit", type=shared.byte_size, metavar="SIZE", help="keep the cache within this")
+    shared.add_cache_limit(parser)
     parser.add_argument("--site", type=Path, metavar="DIR", help="where the site goes; default: site/ in the atlas")
     parser.add_argument("--site-only", action="store_true", help="render the site from the results as they are")
     shared.add_update(parser)
@@ -62,6 +63,8 @@ def execute(options: argparse.Namespace) -> int:
         add_changes(options.folder, changes)
     entries = _readable(options.folder.glob(f"*/{RESULTS}"), read_entry, report)
     wheels = _readable(options.folder.glob(f"*/{IMPORTS}"), read_wheel_results, report)
+    platforms = {results.platform for results in wheels}.union(*(platforms_of(entry.cells) for entry in entries))
+    judge_for(platforms.pop() if len(platforms) == 1 else HOST.name)  # the site may be rendered on any machine
     site.write(entries, wheels, read_changes(options.folder))
 
     lines = [f"{entry.project}: {counts(entry.all_cells)}" for entry in entries]

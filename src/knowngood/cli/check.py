@@ -4,7 +4,7 @@ from pathlib import Path
 from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.errors import EXIT_FAILED, UsageError
-from knowngood.platforms import require_supported_platform
+from knowngood.platforms import judge_for, judged, judges_another_machine, require_supported_platform
 
 EXAMPLES = [
     "knowngood check --env",
@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--python", metavar="EXE", help="check PATH against this Python; default: its own, or one with torch"
     )
     parser.add_argument("--prove", action="store_true", help="with --env: try the plan in a copy, and import there")
+    shared.add_platform(parser, "the binary's own")
     shared.add_places(parser)
     shared.add_engine(parser)
     shared.add_json(parser)
@@ -38,17 +39,23 @@ def execute(options: argparse.Namespace) -> int:
         return _check_path(options)
     if options.torch or options.python:
         raise UsageError("--env checks an environment with its own Python and torch", "name it: --env PYTHON")
+    shared.require_own_platform(options, "--env")
     return _check_environment(options)
 
 
 def _check_path(options: argparse.Namespace) -> int:
+    from knowngood.diagnose.binary_files import platform_at
     from knowngood.environment.check_path import check_path
     from knowngood.report.check import render_check
 
+    judge_for(options.platform or platform_at(options.path).name)
+    if options.python and judges_another_machine():
+        message = f"{options.path} is for {judged().name}, and no Python of this machine can load it"
+        raise UsageError(message, "name a release with --torch")
     checked = check_path(options.path, options.torch, options.python, console.PlainProgress())
     if options.json:
         fields = ("findings", "links_with", "archs", "against", "notes", "files")
-        console.show_json(**{name: getattr(checked, name) for name in fields})
+        console.show_json(**{name: getattr(checked, name) for name in fields}, platform=judged().name)
     else:
         console.show(render_check(checked))
     return EXIT_FAILED if checked.findings else 0
@@ -71,7 +78,7 @@ def _check_environment(options: argparse.Namespace) -> int:
     if options.prove:
         from knowngood.environment.proof import prove
 
-        proof = prove(checkup.environment, checkup.wheel_plan, options.engine == "host", progress)
+        proof = prove(checkup.environment, checkup.wheel_plan, options.engine, progress)
     if options.json:
         console.show_json(**checkup_fields(checkup, proof))
     elif proof:

@@ -5,7 +5,7 @@ from pathlib import Path
 from knowngood.cli import console
 from knowngood.cli import options as shared
 from knowngood.diagnose.log_text import read_lines
-from knowngood.diagnose.pasted import explain_text
+from knowngood.diagnose.pasted import explain_pasted, explain_text
 from knowngood.errors import UsageError
 from knowngood.finding import Finding
 from knowngood.model import CellResult
@@ -28,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--from", dest="origin", metavar="PLACE", help="results (a file, folder or URL) in which to find what works"
     )
     shared.add_env(parser, "the environment that gave the error, to fit the fix to")
+    shared.add_platform(parser, "what the text shows, or else this machine's")
     shared.add_json(parser)
 
 
@@ -48,8 +49,9 @@ def _read(name: str) -> list[str]:
 def execute(options: argparse.Namespace) -> int:
     lines = _read(options.file)
     if options.env is None:
-        findings = advise_on_error(explain_text(lines, options.torch), Atlas())
+        findings = advise_on_error(explain_pasted(lines, options.torch, options.platform), Atlas())
     else:
+        shared.require_own_platform(options, "--env")
         findings = _explain_in_environment(lines, options.torch, options.env)
     good: list[CellResult] = []
     route = ""

@@ -50,12 +50,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "changes nothing, since a build always sees your torch; many a README has it"
     parser.add_argument("--no-build-isolation", action="store_true", help=text)
     shared.add_engine(parser)
+    shared.add_network(parser)
     shared.add_json(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
     require_supported_platform()
     _check_options(options)
+    shared.choose_network(options)
     wishes = Wishes(extra_indexes=options.extra_index_url, find_links=options.find_links, no_index=options.no_index)
     wishes.index, wishes.upgrades = options.index_url, options.upgrade
     for text in options.what:
@@ -72,6 +74,7 @@ def execute(options: argparse.Namespace) -> int:
         names_torch=names_torch,
         mends=options.mend,
         is_dry_run=options.dry_run,
+        only_downloads=options.download_only,
         trusted=options.trust,
         engine=options.engine,
         breaks_system_packages=options.break_system_packages,
@@ -89,6 +92,8 @@ def execute(options: argparse.Namespace) -> int:
 
 def _check_options(options: argparse.Namespace) -> None:
     asks_for_packages = options.what or options.requirement or options.editable
+    if options.dry_run and options.download_only:
+        raise UsageError("--download-only shows the plan too", "leave --dry-run out")
     if options.mend and asks_for_packages:
         raise UsageError("--mend goes by itself", "mend first, and then install")
     if not (options.mend or asks_for_packages):
@@ -106,7 +111,7 @@ def _ignore_interrupts() -> None:
 
 
 def _show(outcome: InstallOutcome, options: argparse.Namespace) -> None:
-    console.show(render_install(outcome, options.dry_run), to_stderr=options.json)
+    console.show(render_install(outcome, options.dry_run, options.download_only), to_stderr=options.json)
     if options.json:
         fields = ("changed", "removed", "findings", "packages", "notes")
         console.show_json(**{name: getattr(outcome, name) for name in fields})

@@ -14,6 +14,8 @@ from knowngood.cli.lookup_query import (
     this_machine,
 )
 from knowngood.errors import EXIT_FAILED, UsageError
+from knowngood.platforms import AARCH64, judge_for, judged
+from knowngood.results.gpus import comes_only_in_arm_machines
 from knowngood.results.lookup import look_up
 
 EXAMPLES = [
@@ -34,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{axis}", metavar="V", help="a version, a part of one, or a range")
     parser.add_argument("--gpu", metavar="G", help="a name such as H100, or a compute capability")
     parser.add_argument("--driver", metavar="V", help="the NVIDIA driver, such as 550.54")
+    shared.add_platform(parser, "this machine's, or the one that --gpu comes in")
     parser.add_argument("--here", action="store_true", help="take what is not given from this machine")
     parser.add_argument(
         "--from", dest="origin", metavar="PLACE", help="a results file, a folder or a URL; default: reports/"
@@ -49,6 +52,7 @@ def execute(options: argparse.Namespace) -> int:
     if (options.package or options.requirement) and options.config.suffix not in (".yaml", ".yml"):
         fix = f"name it in a requirements file, with the line -c {options.config}"
         raise UsageError("-c takes a project's config here, and no constraints", fix)
+    _choose_the_platform(options)
     # Each kind of question imports only what it needs, since imports take most of an answer's time.
     if options.requirement or len(options.package) > 1:
         from knowngood.cli.lookup_together import answer_for_several
@@ -61,6 +65,16 @@ def execute(options: argparse.Namespace) -> int:
     if prefers_wheels(options):
         raise UsageError("--wheels, --find-links and --extra-index-url need a package", "knowngood lookup PACKAGE ...")
     return _answer_for_project(options)
+
+
+def _choose_the_platform(options: argparse.Namespace) -> None:
+    if options.here:
+        shared.require_own_platform(options, "--here")
+    elif options.platform:
+        judge_for(options.platform)
+    elif options.gpu and comes_only_in_arm_machines(options.gpu) and judged() != AARCH64:
+        judge_for(AARCH64.name)
+        console.PlainProgress().note(f"this answers for {AARCH64.name}, since that GPU comes only in Arm machines")
 
 
 def _answer_for_project(options: argparse.Namespace) -> int:

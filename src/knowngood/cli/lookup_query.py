@@ -9,6 +9,7 @@ from knowngood.config.values import LATEST, normalize_pattern
 from knowngood.data.symbol_index import load_index
 from knowngood.errors import UsageError
 from knowngood.model import CellResult
+from knowngood.platforms import judged
 from knowngood.resources import ATLAS
 from knowngood.results import atlas
 from knowngood.results.gpus import gpu_capability
@@ -72,7 +73,7 @@ def completed(query: dict[str, str], machine: "Machine | None", axes: set[str]) 
 
 
 def show_answer_json(query: Query, machine: "Machine | None", **fields: Any) -> None:
-    console.show_json(query=query, here=machine.query if machine else None, **fields)
+    console.show_json(query=query, here=machine.query if machine else None, platform=judged().name, **fields)
 
 
 def prefers_wheels(options: argparse.Namespace) -> bool:

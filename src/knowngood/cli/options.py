@@ -6,6 +6,10 @@ import time
 from pathlib import Path
 from typing import get_args
 
+from knowngood.errors import UsageError
+from knowngood.fetch.offline import Network, use_network
+from knowngood.platforms import HOST, PLATFORMS
+from knowngood.sizes import LIMIT_VARIABLE, byte_size, limit_from_environment
 from knowngood.verdicts import Required
 from knowngood.versions import TorchVersion
 
@@ -43,7 +47,17 @@ def add_out(parser: argparse.ArgumentParser) -> None:
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--engine", choices=("docker", "host"), help="default: docker, where an engine answers")
+    text = "default: docker, where Docker or Podman answers, and else sandbox"
+    parser.add_argument("--engine", choices=("docker", "sandbox", "host"), help=text)
+
+
+def add_platform(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--platform", choices=PLATFORMS, help=f"the machine to answer for; default: {default}")
+
+
+def require_own_platform(options: argparse.Namespace, option: str) -> None:
+    if options.platform not in (None, HOST.name):
+        raise UsageError(f"{option} is about this machine, which is not {options.platform}", "leave one of them out")
 
 
 def add_jobs(parser: argparse.ArgumentParser) -> None:
@@ -51,9 +65,22 @@ def add_jobs(parser: argparse.ArgumentParser) -> None:
 
 
 def add_cache_limit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--cache-limit", type=byte_size, metavar="SIZE", help="keep the cache within this, such as 20GB"
-    )
+    text = f"keep the cache within this, such as 20GB; default: {LIMIT_VARIABLE}"
+    parser.add_argument("--cache-limit", type=_cache_limit, default="", metavar="SIZE", help=text)
+
+
+def add_network(parser: argparse.ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    text = "only fill the cache, for a machine that shares it and has no network"
+    either.add_argument("--download-only", action="store_true", help=text)
+    either.add_argument("--offline", action="store_true", help="use no network, but what --download-only fetched")
+
+
+def choose_network(options: argparse.Namespace) -> None:
+    if options.download_only:
+        use_network(Network.DOWNLOAD_ONLY)
+    elif options.offline:
+        use_network(Network.OFF)
 
 
 def add_require(parser: argparse.ArgumentParser) -> None:
@@ -110,14 +137,8 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def byte_size(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(i?)B?", text, re.IGNORECASE)
-    if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 20GB")
-    number, unit, binary = match.groups()
-    base = 1024 if binary else 1000
-    power = {"M": 2, "G": 3, "T": 4}[unit.upper()]
-    return int(float(number) * base**power)
+def _cache_limit(text: str) -> int | None:
+    return byte_size(text, "--cache-limit") if text else limit_from_environment()
 
 
 def seconds(text: str) -> float:

@@ -6,7 +6,9 @@ import sys
 from knowngood.cli import console, run_results
 from knowngood.cli import options as shared
 from knowngood.cli.planning import make_plan
+from knowngood.report.text import plural
 from knowngood.results.store import Store
+from knowngood.run.downloads import download_for
 from knowngood.run.matrix import run_matrix
 from knowngood.run.recorder import output_files_of
 from knowngood.run.session import RunOptions
@@ -35,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-cache", action="store_true", help="reuse no result and no object")
     shared.add_cache_limit(parser)
+    shared.add_network(parser)
     parser.add_argument(
         "--confirm-imports", action="store_true", help="really import each binary under the matrix's other torches"
     )
@@ -43,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    shared.choose_network(options)
     run_options = RunOptions(
         engine=options.engine,
         jobs=options.jobs,
@@ -55,6 +59,14 @@ def execute(options: argparse.Namespace) -> int:
     )
     with console.progress_display() as progress:
         plan = make_plan(options, progress)
+        if options.download_only:
+            cells = plural(download_for(plan, run_options, progress), "cell")
+            console.show(
+                f"the cache has all for {cells}; where there is no network, run this with --offline", options.json
+            )
+            if options.json:
+                console.show_json(cells=[])
+            return 0
         store = Store(shared.results_folder(options))
         answered = run_matrix(plan, run_options, store, progress)
     status = run_results.finish(options, store, answered, were_run_here=True)

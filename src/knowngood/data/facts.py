@@ -9,7 +9,8 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 
 from knowngood.data.symbol_index import load_index
-from knowngood.versions import Arch, CudaVersion, is_release, minor_of, numbers
+from knowngood.platforms import X86_64, judged
+from knowngood.versions import Arch, CudaVersion, TorchVersion, is_release, minor_of, numbers
 
 OLDEST_ON_CONDA = CudaVersion(12, 0)  # conda-forge has no nvcc before it
 
@@ -76,10 +77,25 @@ def default_torch_cuda(release: str) -> CudaVersion | None:
     return CudaVersion.parse(cuda) if cuda else None
 
 
+def default_torch_lacks_cuda(release: str) -> bool:
+    """As the default index's Arm builds long did. `release` may lack its patch number."""
+    traits = load_index("torch").traits
+    patches = [indexed for indexed in traits if release in (indexed, minor_of(indexed))]
+    return bool(patches) and not any(traits[patch]["cuda"] for patch in patches)
+
+
+def as_published(torch: TorchVersion) -> TorchVersion:
+    """A version without a label means the default build. This gives it the label `cpu` where that has no CUDA."""
+    if not torch.build and default_torch_lacks_cuda(torch.release):
+        return torch.built_for(None)
+    return torch
+
+
 def _torch_builds(release: str) -> dict[str, str]:
     if not is_release(release):  # the builds of a nightly change from day to day
         return {}
-    return dict(_tables()["torch_builds"].get(minor_of(release), {}))
+    table = _tables()["torch_builds" if judged() == X86_64 else f"torch_builds_{judged().machine}"]
+    return dict(table.get(minor_of(release), {}))
 
 
 def torch_cudas(release: str) -> list[CudaVersion]:

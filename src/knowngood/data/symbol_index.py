@@ -20,6 +20,7 @@ from typing import Literal
 from knowngood.errors import FormatError
 from knowngood.files import cache_root, write_atomically
 from knowngood.model import FORMAT
+from knowngood.platforms import X86_64, Platform, judged
 from knowngood.versions import natural_key
 
 Family = Literal["torch", "cudart"]
@@ -128,17 +129,23 @@ def _in_blocks(masks: Mapping[str, int]) -> dict[str, list[str]]:
     return blocks
 
 
-def index_path(family: Family, folder: Path) -> Path:
-    return folder / f"{family}-symbols.zip"
+def index_path(family: Family, folder: Path, platform: Platform) -> Path:
+    """The CUDA runtime exports the same functions everywhere."""
+    ending = "" if family == "cudart" or platform == X86_64 else f"-{platform.machine}"
+    return folder / f"{family}-symbols{ending}.zip"
 
 
 def own_index_folder() -> Path:
     return cache_root() / "index"
 
 
-@functools.cache
 def load_index(family: Family) -> SymbolIndex:
+    return load_index_of(family, judged())
+
+
+@functools.cache
+def load_index_of(family: Family, platform: Platform) -> SymbolIndex:
     """The shipped index, or the user's extension of it while that has more releases."""
-    paths = (index_path(family, SHIPPED), index_path(family, own_index_folder()))
+    paths = (index_path(family, SHIPPED, platform), index_path(family, own_index_folder(), platform))
     indexes = [SymbolIndex(path) for path in paths if path.is_file()]
     return max(indexes, key=lambda index: len(index.releases))

@@ -46,7 +46,7 @@ def is_bundled(need: Need) -> bool:
 class AssumedTorch:
     def __init__(self, torch: TorchVersion | None) -> None:
         """With None, any torch is assumed."""
-        self.torch, self.release = torch or TorchVersion(""), indexed_release(torch)
+        self.torch, self.release = facts.as_published(torch or TorchVersion("")), indexed_release(torch)
         self.cuda = self.torch.cuda if self.torch.build else facts.default_torch_cuda(self.release or "")
         self._has_cxx11_abi = uses_cxx11_abi(self.torch)
         major_and_minor = ".".join(map(str, self.torch.numbers[:2]))

@@ -5,19 +5,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from knowngood.causes import Cause
+from knowngood.data import facts
 from knowngood.diagnose.build_evidence import BuildEvidence
 from knowngood.diagnose.context import REFIT
 from knowngood.diagnose.hosts import AssumedHost, LoadCheck
 from knowngood.diagnose.load_attempts import LoadAttempt
 from knowngood.diagnose.mismatch import Mismatch, mismatch_of
+from knowngood.diagnose.other_machine import unread_libraries
 from knowngood.diagnose.symbols import distinct, explain_resolution
 from knowngood.diagnose.torch_symbols import indexed_neighbours
 from knowngood.finding import Finding
+from knowngood.platforms import judged, judges_another_machine
 from knowngood.versions import TorchVersion
 
 # Another build of the package, or another torch, mends all of these at once.
 OF_THE_PAIR = (Cause.TORCH_VERSION_SKEW, Cause.CXX11_ABI, Cause.TORCH_CPU_BUILD, Cause.CUDA_RUNTIME_TOO_OLD)
 _SHOWN_OPTIONAL = 3
+_SHOWN_UNREAD = 12
 
 
 class PackageFinding(Finding):
@@ -106,28 +110,39 @@ def _notes(examined: LoadCheck) -> list[str]:
         if lacking:
             notes.append(f"optional parts of {metadata.name or 'it'} lack {_first_few(list(dict.fromkeys(lacking)))}")
     notes += examined.doubts
-    if examined.lacks_the_driver:
+    if judges_another_machine():
+        assumed = [soname for attempt in examined.attempts for soname in attempt.resolution.assumed]
+        unread = _first_few(["glibc", "libstdc++", *unread_libraries(assumed)], _SHOWN_UNREAD)
+        notes.append(f"not checked, since this machine is not {judged().name}: its Python, {unread}")
+    elif examined.lacks_the_driver:
         notes.append("this machine has no NVIDIA driver, so the driver's symbols were not checked")
     return notes
 
 
-def _first_few(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:_SHOWN_OPTIONAL])
-    if len(names) > _SHOWN_OPTIONAL:
-        return f"{shown} and {len(names) - _SHOWN_OPTIONAL} more"
+def _first_few(names: Sequence[str], most: int = _SHOWN_OPTIONAL) -> str:
+    shown = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{shown} and {len(names) - most} more"
     return shown
 
 
 def what_was_not_checked(host: AssumedHost) -> list[str]:
     torch = host.torch
     if not torch:
-        return ["this Python has no torch, so torch's symbols were not checked; name a release with --torch"]
+        why = "no torch was named" if judges_another_machine() else "this Python has no torch"
+        return [f"{why}, so torch's symbols were not checked; name a release with --torch"]
     if not host.assumed.release:
         neighbours = " and ".join(indexed_neighbours(torch))
         return [
             f"torch {torch} is not in the symbol index, so its own changes were not checked, only what is lacking in "
             f"{neighbours}; to be sure, install it and name its Python with --python"
         ]
+    if facts.default_torch_lacks_cuda(torch.release) and torch.is_cpu:
+        labels = " or ".join(f"{torch.release}+{cuda.label}" for cuda in facts.torch_cudas(torch.release))
+        other = f"; for PyTorch's own CUDA build, pass --torch {labels}" if labels else ""
+        return [f"PyPI's torch {torch.release} for {judged().machine} has no CUDA{other}"]
+    if facts.default_torch_lacks_cuda(torch.release):
+        return [f"the symbol index has not read torch {torch}; its CUDA side is taken to be as on x86-64"]
     if TorchVersion(torch.release) == torch and torch.numbers[:2] == (2, 6):
         return ["this is for the default wheel of torch 2.6; its +cu126 build has the other std::string ABI"]
     return []

@@ -13,16 +13,22 @@ from knowngood.binary.elf import Elf, Need
 from knowngood.binary.loader import DRIVER_LIBRARIES, Loaded, Process, Resolution
 from knowngood.binary.torch_process import has_cxx11_abi, import_torch, start_python
 from knowngood.binary.view import View
+from knowngood.data import facts
 from knowngood.data.symbol_index import load_index, qualified_name
 from knowngood.diagnose.assumed_torch import AssumedTorch, comes_with_some_torch, is_bundled
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.load_attempts import LoadAttempt, doubt_about, failures_that_count, is_needed, without_echoes
+from knowngood.diagnose.other_machine import is_of_the_other_machine, may_be_on_the_other_machine
 from knowngood.diagnose.package import BinaryPackage
 from knowngood.diagnose.system_symbols import PYTHON_SYMBOL
 from knowngood.errors import BinaryError
 from knowngood.layers.system import torch_of
 from knowngood.messages import Interpreter
+from knowngood.platforms import judged, judges_another_machine
+from knowngood.requirements import name_of
 from knowngood.versions import CudaVersion, TorchVersion, minor_of, numbers
+
+_FINDS_NVIDIAS_WHEELS = "cuda-pathfinder"  # with it a package opens their libraries, though no search path has them
 
 
 @dataclass(frozen=True)
@@ -169,6 +175,8 @@ class Host:
             paths = {elf: str(site / package.name_of(elf)) for elf in package.binaries}
         folders = [os.path.dirname(path) for path in paths.values()]
         folders += [str(other.path.parent) for other in beside]
+        if _FINDS_NVIDIAS_WHEELS in map(name_of, package.metadata.requires):
+            folders += view.glob(str(site), "nvidia/*/lib")
         own_names = {elf.path.name for elf in package.binaries}
 
         def assumes(soname: str) -> bool:
@@ -221,13 +229,16 @@ class AssumedHost(Host):
         if python:
             python = python._replace(torch=None, torch_folder=None)
         super().__init__(python, library_path())
-        self.torch, self.assumed = torch, AssumedTorch(torch)
+        self._assume(torch)
         if runtime := self.process.locate("libstdc++.so.6"):  # torch's libraries would bring it
             self.process.open(runtime, is_global=True, check=False)
         self._resolved: dict[BinaryPackage, dict[Elf, Resolution]] = {}
 
     def __str__(self) -> str:
-        return f"torch {self.torch}, by the symbol index" if self.torch else super().__str__()
+        if not self.torch:
+            return super().__str__()
+        where = f" on {judged().name}" if judges_another_machine() else ""
+        return f"torch {self.torch}{where}, by the symbol index"
 
     @property
     def cuda(self) -> CudaVersion | None:
@@ -236,8 +247,12 @@ class AssumedHost(Host):
     def with_torch(self, torch: TorchVersion) -> "AssumedHost":
         """The copy shares what was resolved, which is the same for every torch."""
         other = copy.copy(self)
-        other.torch, other.assumed = torch, AssumedTorch(torch)
+        other._assume(torch)
         return other
+
+    def _assume(self, torch: TorchVersion | None) -> None:
+        self.assumed = AssumedTorch(torch)
+        self.torch = self.assumed.torch if torch else None
 
     def _resolve(self, package: BinaryPackage, beside: Sequence[Elf]) -> dict[Elf, Resolution]:
         if package not in self._resolved:
@@ -245,13 +260,13 @@ class AssumedHost(Host):
         return self._resolved[package]
 
     def _assumes(self, soname: str) -> bool:
-        return comes_with_some_torch(soname)
+        return comes_with_some_torch(soname) or is_of_the_other_machine(soname)
 
     def _attempt(self, package: BinaryPackage, elf: Elf, resolution: Resolution) -> LoadAttempt:
         libraries = [*resolution.missing_libraries, *self._not_installed(package, resolution)]
         symbols = []
         for need, needer in resolution.missing_symbols:
-            if not self.assumed.has_symbol(need, resolution.assumed):
+            if not (self.assumed.has_symbol(need, resolution.assumed) or may_be_on_the_other_machine(need, resolution)):
                 symbols.append((need, needer))
         unchecked = [need.name for need, _ in resolution.missing_symbols if is_bundled(need)]
         resolution = replace(resolution, missing_libraries=libraries, missing_symbols=symbols)
@@ -267,6 +282,17 @@ class AssumedHost(Host):
                     yield name, needer
 
     def releases_that_suit(self, package: BinaryPackage, among: Sequence[str] = ()) -> list[str]:
-        """The indexed releases whose default wheel has all that its binaries ask of a torch."""
-        releases = among or load_index("torch").releases
-        return [release for release in releases if self.with_torch(TorchVersion(release)).examine(package).suits_torch]
+        """The indexed releases whose usual builds have all that its binaries ask of a torch."""
+        suiting = []
+        for release in among or load_index("torch").releases:
+            if any(self.with_torch(build).examine(package).suits_torch for build in _usual_builds(release)):
+                suiting.append(release)
+        return suiting
+
+
+def _usual_builds(release: str) -> list[TorchVersion]:
+    """The default one. Where that has no CUDA, people take PyTorch's own."""
+    default = TorchVersion(release)
+    if not facts.default_torch_lacks_cuda(release):
+        return [default]
+    return [default, *map(default.built_for, facts.torch_cudas(release))]

@@ -9,10 +9,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from knowngood.binary.elf import Elf, is_elf
-from knowngood.data.symbol_index import SHIPPED, Family, SymbolIndex, index_path, write_index
+from knowngood.data.symbol_index import SHIPPED, Family, SymbolIndex, index_path, load_index_of, write_index
 from knowngood.errors import UsageError
 from knowngood.fetch import archives, http, index
 from knowngood.files import cache_root, walk_files
+from knowngood.platforms import X86_64, judged
 from knowngood.progress import Progress
 from knowngood.versions import natural_key
 
@@ -23,6 +24,8 @@ _OLDEST_TORCH, _OLDEST_CUDA = Version("1.10"), Version("11.3")
 _TORCH_FILES = re.compile(
     r"torch/(version\.py|lib/lib(c10|c10_cuda|shm|torch|torch_(cpu|python|cuda|cuda_cu|cuda_cpp))\.so)$"
 )
+_CUDA_SIDE = re.compile(r"(?i)cuda|cudnn|cublas|nccl|^THC")
+_HAS_A_STRING = re.compile(r"Ss|cxx11")
 _RUNTIME_WHEELS = ("nvidia-cuda-runtime-cu11", "nvidia-cuda-runtime-cu12", "nvidia-cuda-runtime")
 # Bundled third-party code (MKL, oneDNN, protobuf, the standard library) is no interface of torch's.
 _TORCH_NAME = re.compile(
@@ -50,7 +53,23 @@ def _read_torch(file: index.IndexFile, folder: Path) -> Exports:
         names.update(name for name in library.exports if _TORCH_NAME.match(name))
     cuda = re.search(r"^cuda\b.*'([\d.]+)'", (folder / "torch/version.py").read_text(), re.MULTILINE)
     new_abi = any(name.startswith("_ZN3c105ErrorC") and "__cxx11" in name for name in names)
-    return names, {"cuda": cuda[1] if cuda else "", "string_abi": "cxx11" if new_abi else "pre-cxx11"}
+    traits = {"cuda": cuda[1] if cuda else "", "string_abi": "cxx11" if new_abi else "pre-cxx11"}
+    if not cuda:
+        names |= _cuda_side_on_x86_64(file.version.public, traits["string_abi"])
+    return names, traits
+
+
+def _cuda_side_on_x86_64(release: str, string_abi: str) -> set[str]:
+    """The default index's Arm builds long had no CUDA. PyTorch's own have, under the same names as on x86-64."""
+    names = {name for name in _exports_on_x86_64().get(release, ()) if _CUDA_SIDE.search(name)}
+    if load_index_of("torch", X86_64).traits.get(release, {}).get("string_abi") == string_abi:
+        return names
+    return {name for name in names if not _HAS_A_STRING.search(name)}
+
+
+@functools.cache
+def _exports_on_x86_64() -> dict[str, set[str]]:
+    return load_index_of("torch", X86_64).by_release()
 
 
 def _runtime_exports(folder: Path) -> Exports:
@@ -96,10 +115,10 @@ def _readers(family: Family) -> Readers:
 
 def extend_index(family: Family, folder: Path, only: Collection[str], rebuild: bool, progress: Progress) -> list[str]:
     """Add the releases that the index lacks, saving after each. Returns those that were read."""
-    target = index_path(family, folder)
+    target = index_path(family, folder, judged())
     if target.exists():
         SymbolIndex(target)  # it raises for a file that is no index, which `rebuild` would overwrite
-    start = target if target.is_file() else index_path(family, SHIPPED)
+    start = target if target.is_file() else index_path(family, SHIPPED, judged())
     exports: dict[str, set[str]] = {}
     traits: dict[str, dict[str, str]] = {}
     if start.is_file() and not rebuild:

@@ -53,7 +53,7 @@ class Metadata:
     def admits(self, torch: TorchVersion) -> bool:
         """A bare version is its default wheel, which PyTorch's own index has under a label too."""
         release = indexed_release(torch) or torch.release
-        build = torch.build
+        build = facts.as_published(torch).build
         if not build and (cuda := facts.default_torch_cuda(release)):
             build = cuda.label
         return allows(self.wants("torch"), str(TorchVersion(release, build)))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from knowngood.causes import Cause
 from knowngood.data.packages import KnownPackage, listed
@@ -11,8 +11,9 @@ from knowngood.diagnose.context import Context
 from knowngood.diagnose.failing_package import package_of_error, package_of_file
 from knowngood.diagnose.statements import statements, without_harmless
 from knowngood.diagnose.symbols import distinct
-from knowngood.diagnose.systems import System, system_of
+from knowngood.diagnose.systems import System, judged_system, system_of
 from knowngood.finding import Finding
+from knowngood.platforms import AARCH64, X86_64, judge_for
 from knowngood.versions import TorchVersion
 
 _VERSION = r"v?([12]\.\d+\.\d+[\w.]*(?<!\.)(?:\+\w+(?:\.\w+)*)?)"
@@ -37,6 +38,14 @@ class PastedError:
 
     def package_of(self, finding: Finding) -> KnownPackage | None:
         return self.packages_by_symbol.get(finding.symbol or "", self.package)
+
+
+def explain_pasted(lines: list[str], torch: TorchVersion | None, platform: str | None = None) -> PastedError:
+    """For text from any machine. From here on, the command judges for that machine's platform."""
+    is_arm = system_of("\n".join(line[:_LONGEST_LINE] for line in without_harmless(lines))) is System.ARM
+    judge_for(platform or (AARCH64 if is_arm else X86_64).name)
+    error = explain_text(lines, torch)
+    return replace(error, system=judged_system()) if platform else error
 
 
 def explain_text(lines: list[str], torch: TorchVersion | None) -> PastedError:

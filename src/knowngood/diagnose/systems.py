@@ -4,6 +4,8 @@ import platform
 import re
 from enum import StrEnum
 
+from knowngood.platforms import AARCH64, judged
+
 
 class System(StrEnum):
     LINUX = "linux"  # on x86-64, or with no sign of another processor
@@ -26,6 +28,7 @@ _ARM = re.compile(
     r"aarch64|\bsbsa\b|(?i:jetson|jetpack|\btegra\b|dgx.spark)|\b(Orin|GH200|GB10|GB200)\b"
     r"|capability sm_(87|110|121)\b|'sm_(87|110|121)a?' is not (a recognized|defined for option 'gpu-name')"
 )
+_JETSON = re.compile(r"(?i:jetson|jetpack|\btegra\b)|\bOrin\b|capability sm_87\b|'sm_87'")
 # An installer names the wheel that it refused, which is the one thing that is not for this machine.
 _REFUSED_WHEEL = re.compile(r"\S+\.whl(?= is not a supported wheel)")
 # uv names the machine's own tag, and then all the others that a package has wheels for.
@@ -38,6 +41,15 @@ def this_system() -> System:
     if platform.system() == "Darwin":
         return System.MACOS
     return System.ARM if platform.machine() == "aarch64" else System.LINUX
+
+
+def judged_system() -> System:
+    return System.ARM if judged() == AARCH64 else System.LINUX
+
+
+def is_from_a_jetson(text: str) -> bool:
+    """Before Thor they run only the builds of torch that NVIDIA makes for JetPack."""
+    return bool(_JETSON.search(text)) and not re.search(r"\bThor\b|capability sm_110\b", text)
 
 
 def system_of(text: str) -> System:

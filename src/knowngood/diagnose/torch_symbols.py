@@ -12,12 +12,13 @@ from knowngood.config.values import select_versions
 from knowngood.data.symbol_index import load_index, qualified_name
 from knowngood.diagnose.context import REFIT, Context, MissingSymbol, symbol_finding
 from knowngood.finding import Finding
+from knowngood.platforms import judged
 from knowngood.versions import TorchVersion, is_release, minor_of, numbers
 
 _TORCH_NAME = re.compile(r"(at|c10|c10d|torch|caffe2)(::|$)|THC?P?[A-Z_]|aoti_torch_")
 _IN_TORCH_PYTHON = re.compile(r"pybind11::detail::type_caster|THP|torch::(python|utils|PyWarning|Py|is_symint)")
 _CUDA_SIDE = re.compile(r"(c10|at)::(cuda|cudnn)::|THC")
-_NEW_ABI_SINCE = (2, 7)
+_NEW_ABI_SINCE = {"x86_64": (2, 7), "aarch64": (2, 6)}
 _MOST_NAMESAKES = 60
 _MOST_CANDIDATES = 12
 
@@ -47,9 +48,10 @@ def uses_cxx11_abi(torch: TorchVersion | None) -> bool | None:
     """Known for the default index's builds, and for every build since torch switched."""
     if not torch or not torch.numbers:
         return None
-    if torch.is_prerelease and torch.numbers == (*_NEW_ABI_SINCE, 0):  # the switch came among these
+    since = _NEW_ABI_SINCE[judged().machine]
+    if torch.is_prerelease and torch.numbers == (*since, 0):  # the switch came among these
         return None
-    if torch.numbers >= _NEW_ABI_SINCE:
+    if torch.numbers >= since:
         return True
     switched_early = torch.build == "cu126" and torch.numbers[:2] == (2, 6)
     if switched_early or torch.is_vendors or not is_release(torch.release):
@@ -183,9 +185,10 @@ class _TorchSymbol:
         built = f"{self._missing.subject} was built with the {abis[wanted]} std::string ABI"
         message = f"{built}, and {self._who_uses_the_other_abi(present)} the {abis[not wanted]} one"
         blame: Blame = "combination"
+        major, minor = _NEW_ABI_SINCE[judged().machine]
         fix = (
             f"{REFIT}. Its wheel must be marked cxx11abi{str(not wanted).upper()}: torch's default "
-            "wheels use the old ABI up to 2.6, and the new one from 2.7"
+            f"wheels use the old ABI up to {major}.{minor - 1}, and the new one from {major}.{minor}"
         )
         if self._context.built_here:
             blame, fix = "source", f"build with -D_GLIBCXX_USE_CXX11_ABI={int(not wanted)}, as torch was"

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-EngineName = Literal["docker", "host"]
+EngineName = Literal["docker", "sandbox", "host"]
+WHERE_CELLS_RUN = {"docker": "in a container", "sandbox": "in a sandbox", "host": "on this machine"}
 MAX_LOG_BYTES = 2 << 30
 KILLED = 137  # the status after SIGKILL
 

@@ -25,6 +25,7 @@ from knowngood.errors import BinaryError, UnavailableError, UsageError
 from knowngood.fetch.places import Places
 from knowngood.layers import system
 from knowngood.messages import Interpreter
+from knowngood.platforms import judges_another_machine
 from knowngood.progress import Progress
 from knowngood.resolve.advice import advise_on_package
 from knowngood.resolve.target import Target
@@ -58,7 +59,7 @@ def check_path(path: Path, torch: TorchVersion | None, executable: str | None, p
             for elf in package.chosen or package.binaries:
                 binaries.append(elf)
                 files.append(requirements_of(elf, package.name_of(elf)))
-        python = None if torch else _interpreter(executable or _python_around(path))
+        python = None if torch or judges_another_machine() else _interpreter(executable or _python_around(path))
         host = _host_for(binaries, torch, python)
         diagnoses = _with_fixes([check(host.examine(package)) for package in packages], host, progress)
         notes = what_was_not_checked(host) if isinstance(host, AssumedHost) else []
@@ -133,7 +134,7 @@ def _part_of(copy: ImportedCopy, place: Path) -> BinaryPackage:
 
 def _host_for(binaries: Sequence[Elf], torch: TorchVersion | None, python: Interpreter | None) -> Host:
     uses_torch = needs_torch(binaries) or any(TORCH_SONAME.match(name) for elf in binaries for name in elf.needed)
-    if torch or (uses_torch and not (python and python.torch_folder)):
+    if torch or judges_another_machine() or (uses_torch and not (python and python.torch_folder)):
         return AssumedHost(torch, python)
     return Host(python, library_path())
 

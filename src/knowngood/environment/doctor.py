@@ -10,17 +10,19 @@ from knowngood.builds.engine_check import EngineCheck
 from knowngood.cell.kernel_stage import machine_has_gpu
 from knowngood.config.load import Project
 from knowngood.config.schema import OFF, default_of
-from knowngood.engines.docker import DockerEngine
 from knowngood.engines.host import HostEngine
+from knowngood.engines.protocol import WHERE_CELLS_RUN, EngineName
 from knowngood.errors import KnowngoodError, UnavailableError, UsageError
 from knowngood.fetch import conda, containers, index, settings
 from knowngood.files import cache_root
 from knowngood.layers import base, system
 from knowngood.layers.provision import Addresses, Provisioner
 from knowngood.plan.lock import IndexAccess, Lock
+from knowngood.plan.machine_lock import machine_layer
 from knowngood.progress import Progress
 from knowngood.redaction import redact
 from knowngood.run.cache_cleanup import live_scratch
+from knowngood.run.isolation import isolating_engine, open_sandbox
 
 _BYTES_FOR_ONE_CELL = 10 * 10**9
 
@@ -40,10 +42,15 @@ class MachineCheck:
         return "error" if self.required else "missing"
 
 
-def _engine() -> str:
+def _containers() -> str:
     client = containers.connect()
     with containers.engine_errors("the container engine does not answer"):
         return f"{'Podman' if containers.is_podman(client) else 'Docker'} {client.version()['Version']}"
+
+
+def _sandbox(progress: Progress) -> str:
+    with contextlib.ExitStack() as stack:
+        return open_sandbox(stack, progress).version
 
 
 def _gpu() -> str:
@@ -54,16 +61,16 @@ def _gpu() -> str:
     return f"{gpu.name}, compute capability {gpu.capability}, driver {gpu.driver} (up to CUDA {gpu.cuda})"
 
 
-def _cell(project: Project | None, in_container: bool, progress: Progress) -> str:
+def _cell(project: Project | None, wanted: EngineName, progress: Progress) -> str:
     """Start an empty cell as `run` would. Only the base layer is downloaded for it."""
     lock = Lock(project.lock_path, project.profile, IndexAccess.IF_UNLOCKED, progress) if project else None
-    spec = lock.layer("base", base.pin) if lock else base.pin()
+    spec = lock.layer("base", base.pin) if lock else machine_layer("base", base.pin, progress)
     with live_scratch() as scratch, contextlib.ExitStack() as stack:
-        engine = DockerEngine(scratch.name) if in_container else HostEngine()
+        engine = HostEngine() if wanted == "host" else isolating_engine(wanted, scratch.name, stack, progress)
         base_layer = Provisioner(Addresses(), progress).hold({"base": spec}, stack)["base"]
         trial = EngineCheck(engine, base_layer, scratch)
         trial.require_cells_run()
-        ran = "an empty cell ran in a container" if in_container else "an empty cell ran on this machine"
+        ran = f"an empty cell ran {WHERE_CELLS_RUN[wanted]}"
         if machine_has_gpu():
             return f"{ran}, and saw the {trial.gpu().name}"
         return ran
@@ -115,15 +122,23 @@ def _run_check(name: str, required: bool, examine: Callable[[], str]) -> Machine
 def examine_machine(project: Project | None, progress: Progress) -> list[MachineCheck]:
     """Without an engine or a GPU a run still works, with less isolation or less proof."""
     config = project.config if project else None
-    needs_engine = bool(config and (config.source.is_foreign or config.base))
-    engine = _run_check("engine", needs_engine, _engine)
+    needs_isolation = bool(config and config.source.is_foreign)
+    sandbox = _run_check("sandbox", False, lambda: _sandbox(progress))
+    needs_containers = bool(config and config.base) or (needs_isolation and not sandbox.ok)
+    engine = _run_check("engine", needs_containers, _containers)
+    default: EngineName = "host"
+    if engine.ok:
+        default = "docker"
+    elif sandbox.ok:
+        default = "sandbox"
     checks = [
         engine,
+        sandbox,
         _run_check("GPU", False, _gpu),
         _run_check("disk", True, _disk),
         _run_check("package index", True, _package_index),
         _run_check("conda-forge", True, _conda_channel),
-        _run_check("cell", True, lambda: _cell(project, engine.ok, progress)),
+        _run_check("cell", True, lambda: _cell(project, default, progress)),
     ]
     torch_index = config.torch_index if config else default_of("torch_index")
     if torch_index != OFF:

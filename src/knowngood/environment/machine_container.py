@@ -1,4 +1,4 @@
-"""Containers that run an environment's own Python, with no network, and with nothing of the user's but that."""
+"""Containers or sandboxes that run an environment's own Python, with no network, and nothing else of the user's."""
 
 import contextlib
 import sys
@@ -8,42 +8,41 @@ from pathlib import Path
 from typing import Self
 
 from knowngood.builds.engine_check import EngineCheck
-from knowngood.engines.docker import DockerEngine
-from knowngood.engines.protocol import Command, EngineName, Exit, Mount
+from knowngood.engines.protocol import Command, Engine, EngineName, Exit, Mount
 from knowngood.environment.environment import Environment
 from knowngood.environment.proof_mounts import loaders_folders, mounts_for, paths_read_by
 from knowngood.layers import base
 from knowngood.layers.provision import Addresses, Provisioner
-from knowngood.layers.spec import LayerSpec
+from knowngood.plan.machine_lock import machine_layer
 from knowngood.progress import Progress
-from knowngood.run.cache_cleanup import is_live
+from knowngood.run.isolation import isolating_engine
 
 
 class MachineContainer:
     """An engine. Its cells see the system and the environment read-only, and every folder at its own path."""
 
-    name: EngineName = "docker"
     keeps_paths = True
     gpu_obstacle: str | None = None
 
-    def __init__(self, docker: DockerEngine, root: Path, mounts: Sequence[Mount]) -> None:
-        self._docker, self._root, self._mounts = docker, root, list(mounts)
+    def __init__(self, engine: Engine, root: Path, mounts: Sequence[Mount]) -> None:
+        self.name = engine.name
+        self._engine, self._root, self._mounts = engine, root, list(mounts)
 
     @classmethod
     def open(
         cls,
         environment: Environment,
+        wanted: EngineName | None,
         scratch: Path,
         stack: contextlib.ExitStack,
         progress: Progress,
-        base_layer: LayerSpec | None = None,
     ) -> Self:
         """`scratch` is a run's own, and `stack` holds the base layer. Raises UnavailableError."""
-        docker = DockerEngine(scratch.name)
-        docker.remove_leftovers(is_live)
-        root = Provisioner(Addresses(), progress).hold({"base": base_layer or base.pin()}, stack)["base"]
-        EngineCheck(docker, root, scratch / "engine").require_cells_run()
-        return cls(docker, root, [*mounts_for(paths_read_by(environment)), *loaders_folders(scratch)])
+        engine = isolating_engine(wanted, scratch.name, stack, progress)
+        spec = machine_layer("base", base.pin, progress)
+        root = Provisioner(Addresses(), progress).hold({"base": spec}, stack)["base"]
+        EngineCheck(engine, root, scratch / "engine").require_cells_run()
+        return cls(engine, root, [*mounts_for(paths_read_by(environment)), *loaders_folders(scratch)])
 
     def show(self, folder: Path) -> None:
         """Lets every later cell read this too."""
@@ -55,18 +54,18 @@ class MachineContainer:
 
     @property
     def gpu_advice(self) -> str:
-        return self._docker.gpu_advice
+        return self._engine.gpu_advice
 
     def path_of(self, mount: Mount) -> str:
         return str(mount.source)
 
     def run(self, command: Command, log: Path, timeout: float) -> Exit:
-        return self._docker.run(self._for_docker(command), log, timeout)
+        return self._engine.run(self._with_the_machine(command), log, timeout)
 
     def interact(self, command: Command) -> int:
-        return self._docker.interact(self._for_docker(command))
+        return self._engine.interact(self._with_the_machine(command))
 
-    def _for_docker(self, command: Command) -> Command:
+    def _with_the_machine(self, command: Command) -> Command:
         own = []
         for mount in command.mounts:
             is_at_its_own_path = Path(mount.target).resolve() == mount.source

@@ -13,12 +13,12 @@ from packaging.utils import canonicalize_name
 
 from knowngood.causes import Cause
 from knowngood.cell.imports import TORCH, ImportFailed, ImportOutcome, ImportRun, NotTried, import_job, try_imports
-from knowngood.cell.kernel_stage import gpu_variables
 from knowngood.diagnose.check import OF_THE_PAIR
 from knowngood.diagnose.hosts import preloaded_libraries
 from knowngood.diagnose.pasted import explain_text
+from knowngood.engines.gpu_access import gpu_variables
 from knowngood.engines.host import HostEngine
-from knowngood.engines.protocol import Command, Engine, Mount
+from knowngood.engines.protocol import Command, Engine, EngineName, Mount
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
 from knowngood.environment.machine_container import MachineContainer
@@ -26,8 +26,7 @@ from knowngood.environment.modules_to_import import modules_of
 from knowngood.environment.proof_mounts import library_folders, mounts_for, paths_read_by
 from knowngood.environment.scratch_env import changed_copy
 from knowngood.errors import UnavailableError
-from knowngood.fetch import containers
-from knowngood.fetch.uv import ConflictError
+from knowngood.fetch.uv_errors import ConflictError
 from knowngood.finding import Finding
 from knowngood.messages import Loadable
 from knowngood.progress import Progress
@@ -43,17 +42,16 @@ _LONGEST_ERROR = 300
 _FIRST_USE = "knowngood_first_use"
 
 
-def prove(environment: Environment, plan: InstallPlan | None, on_host: bool, progress: Progress) -> Proof:
+def prove(environment: Environment, plan: InstallPlan | None, wanted: EngineName | None, progress: Progress) -> Proof:
     with live_scratch() as scratch, contextlib.ExitStack() as stack:
         engine: Engine = HostEngine()
-        if not on_host:
+        if wanted != "host":
             try:
-                containers.connect()
+                engine = MachineContainer.open(environment, wanted, scratch, stack, progress)
             except UnavailableError as error:
                 fix = f"{error.fix}; or pass --engine host, which imports them with your rights"
                 message = f"{error.message}, and the plan's packages are someone else's code"
                 raise UnavailableError(message, fix) from None
-            engine = MachineContainer.open(environment, scratch, stack, progress)
         progress.update("the plan", "installing it into a copy of the environment")
         try:
             changed = changed_copy(environment, plan, scratch / "env")
@@ -144,6 +142,7 @@ def explain_failure(name: str, error: str, environment: Environment) -> list[Fin
     """Why a package did not import. Its libraries may lack several things, so what the error names comes first."""
     status = next((status for status in environment.packages if status.name == name), None)
     by_links = [finding.plain() for finding in status.findings] if status and status.loads is False else []
+    by_links.sort(key=lambda finding: finding.cause == Cause.PYTHON_ABI)  # a stray module seldom is what failed
     named = [finding for finding in by_links if (lacking := finding.symbol or finding.library) and lacking in error]
     if named or (status and by_links and (error == status.why or by_links[0].cause in OF_THE_PAIR)):
         return [*named, *(finding for finding in by_links if finding not in named)]

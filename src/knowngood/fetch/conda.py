@@ -12,9 +12,10 @@ from typing import Any
 
 from knowngood.errors import UnavailableError
 from knowngood.fetch import settings
+from knowngood.fetch.offline import OFFLINE_FIX, is_offline
 from knowngood.files import cache_root
 from knowngood.model import Package
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.process import run_tool
 from knowngood.redaction import redact
 
@@ -32,10 +33,12 @@ def package_cache_folder() -> Path:
 
 
 def _ask(what: str, request: dict[str, Any], on_line: Callable[[str], None] = lambda _: None) -> Any:
+    if is_offline():
+        raise UnavailableError(f"with --offline, {what} can't be had from conda-forge", OFFLINE_FIX)
     request |= {
         "channel": settings.conda_channel(),
-        "subdir": PLATFORM.conda_subdir,
-        "glibc": PLATFORM.glibc,
+        "subdir": HOST.conda_subdir,
+        "glibc": HOST.glibc,
         "repodata_cache": str(cache_root() / "downloads/repodata"),
     }
     env = settings.client_environment() | {"KNOWNGOOD_CONDA_REQUEST": json.dumps(request)}

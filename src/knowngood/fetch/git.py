@@ -8,6 +8,7 @@ from pathlib import Path
 
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import settings
+from knowngood.fetch.offline import OFFLINE_FIX, is_offline
 from knowngood.files import cache_root, digest_of, locked
 from knowngood.process import run_tool
 from knowngood.redaction import redact, without_logins
@@ -77,6 +78,10 @@ class Repository:
         return git(*arguments, extra_env={"GIT_DIR": str(self.mirror), **(extra_env or {})})
 
     def _fetch(self, *refspecs: str) -> None:
+        if is_offline() and not is_local(self.url):
+            if self.mirror.is_dir():  # as it was when it was last fetched
+                return
+            raise UnavailableError(redact(f"with --offline, {self.url} can't be had"), OFFLINE_FIX)
         # The address is passed each time, so that no credential is stored in the mirror.
         *first, last = addresses_to_try(self.url)
         options = ("fetch", "--quiet", "--force", "--prune", "--no-write-fetch-head", "--")

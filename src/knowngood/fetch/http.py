@@ -15,7 +15,8 @@ from requests.auth import HTTPBasicAuth
 
 from knowngood import __version__
 from knowngood.errors import UnavailableError
-from knowngood.fetch import settings
+from knowngood.fetch import kept_replies, settings
+from knowngood.fetch.offline import Network, network
 from knowngood.fetch.refusals import REFUSALS, ForbiddenError
 from knowngood.process import raise_if_stopping
 from knowngood.redaction import redact
@@ -82,6 +83,21 @@ class _Adapter(HTTPAdapter):
             HTTPBasicAuth(unquote_to_bytes(user), unquote_to_bytes(password))(request)
 
 
+class _Session(requests.Session):
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        follows_a_redirect = not options.get("allow_redirects", True)
+        if network() is Network.ON or follows_a_redirect:
+            return super().send(request, **options)
+        if network() is Network.DOWNLOAD_ONLY:
+            reply = super().send(request, **options)
+            # A large file is a source or a wheel, which has a place of its own in the cache.
+            if int(reply.headers.get("Content-Length", 0)) > MAX_PAGE_BYTES:
+                return reply
+            with reply:
+                kept_replies.keep(request, reply, read_body(reply, str(request.url)))
+        return kept_replies.kept(request)
+
+
 def _drop_redirect_body(reply: requests.Response, **_: Any) -> None:
     """requests would read all of it into memory."""
     if reply.is_redirect:
@@ -89,7 +105,7 @@ def _drop_redirect_body(reply: requests.Response, **_: Any) -> None:
 
 
 def session() -> requests.Session:
-    client = requests.Session()
+    client = _Session()
     retry = Retry(total=ATTEMPTS, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504), retry_after_max=60)
     for scheme in ("http://", "https://"):
         client.mount(scheme, _Adapter(max_retries=retry))

@@ -17,7 +17,7 @@ from knowngood.errors import UnavailableError
 from knowngood.fetch import settings
 from knowngood.fetch.refusals import ForbiddenError
 from knowngood.model import Package
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import judged
 from knowngood.versions import numbers
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class IndexFile:
 def _python_of(tag: Tag) -> str | None:
     if tag.platform == "any":
         return "any"
-    if not re.fullmatch(rf"(many)?linux\w*_{PLATFORM.machine}", tag.platform):
+    if not re.fullmatch(rf"(many)?linux\w*_{judged().machine}", tag.platform):
         return None
     if tag.interpreter.startswith("py") and tag.abi in ("none", "abi3"):
         return "any"

@@ -1,5 +1,6 @@
 """Resolving and installing wheels with uv."""
 
+import functools
 import itertools
 import re
 import shlex
@@ -7,7 +8,7 @@ import sys
 import tempfile
 import tomllib
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +17,14 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
-from knowngood.errors import UnavailableError
+from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import index, settings
+from knowngood.fetch.offline import OFFLINE_FIX, Network, is_offline, network
 from knowngood.fetch.settings import Indexes
+from knowngood.fetch.uv_errors import ConflictError, error_from, with_missing_files
 from knowngood.files import cache_root
 from knowngood.model import Package
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import judged
 from knowngood.process import Finished, run_tool
 from knowngood.redaction import redact, shows_a_secret
 
@@ -32,18 +35,6 @@ _BY_VERSION = re.compile(r"^(\S+)==(\S+)(?:\n\s+# from (\S+))?", re.MULTILINE)
 _BY_ADDRESS = re.compile(r"^\S+ @ (?!file:)\S+", re.MULTILINE)  # a placeholder is no part of the answer
 _ADDED = re.compile(r"^ [+~] ([\w.-]+)(?:==| @ )(\S+)", re.MULTILINE)
 _STEP = re.compile(r"^DEBUG (Searching for a compatible version of|Selecting:) ([\w.-]+)", re.MULTILINE)
-_PRE_RELEASE_HINT = re.compile(r"Pre-releases are available for `([\w.-]+)`|`([\w.-]+)` was requested with a pre-")
-
-
-class ConflictError(UnavailableError):
-    """The index answered, and no set of wheels meets the requirements."""
-
-    def __init__(
-        self, message: str, fix: str = "", lacking_wheels: Sequence[str] = (), pre_released: Sequence[str] = ()
-    ) -> None:
-        super().__init__(message, fix)
-        self.lacking_wheels = lacking_wheels  # the packages whose sdist might resolve the conflict
-        self.pre_released = pre_released  # the packages whose pre-release might
 
 
 def cache_folder() -> Path:
@@ -133,7 +124,8 @@ class Uv:
         arguments += ["--target", str(target), "--python", str(python)]
         arguments.append("--verify-hashes" if unhashed else "--require-hashes")
         inputs = {"in.txt": list(lines.values())}
-        self._run_for_a_cell("the wheels could not be installed", arguments, inputs, _downloads_to(on_status))
+        arguments += ["--python-platform", judged().uv_platform]
+        self._install_whole("the wheels could not be installed", arguments, inputs, on_status, lambda: [target])
 
     def would_install(
         self, requirements: Sequence[str], constraints: Sequence[str], target: Path, python: str
@@ -176,7 +168,29 @@ class Uv:
         arguments += ["--link-mode", "copy"]  # through a link, an edit in the environment would reach our cache
         if not is_cached:
             arguments.append("--no-cache")
-        self._start("the wheels could not be had", arguments, {"in.txt": requirements}, _downloads_to(on_status))
+        sites = functools.partial(prefix.glob, "lib/*/*-packages")
+        self._install_whole("the wheels could not be had", arguments, {"in.txt": requirements}, on_status, sites)
+
+    def _install_whole(
+        self,
+        what: str,
+        arguments: list[str],
+        inputs: Mapping[str, Sequence[str]],
+        on_status: Callable[[str], None],
+        site_folders: Callable[[], Iterable[Path]],
+    ) -> None:
+        """A cluster may have purged some files from uv's cache. uv then installs the rest, and says nothing."""
+        import uv
+
+        self._start(what, arguments, inputs, _downloads_to(on_status))
+        incomplete = with_missing_files(site_folders())
+        if incomplete and is_offline():
+            raise UnavailableError(f"{what}: the cache has lost files of {', '.join(incomplete)}", OFFLINE_FIX)
+        if incomplete:
+            clean = [uv.find_uv_bin(), "cache", "clean", "--cache-dir", str(cache_folder()), *incomplete]
+            run_tool(clean, self._environment(), Path("/"))
+            again = [f"--reinstall-package={name}" for name in incomplete]
+            self._start(what, [*arguments, *again], inputs, _downloads_to(on_status))
 
     def add(self, requirements: Sequence[str], target: Path, python: str) -> None:
         self._change([], requirements, [], [], target, python)
@@ -227,6 +241,20 @@ class Uv:
             env["UV_FIND_LINKS"] = ",".join(links)
         return env
 
+    def _may_use_the_cache(self, requirements: Sequence[str]) -> bool:
+        """uv's cache keeps addresses, with any token or signature in them."""
+        addresses = re.findall(r" @ (\S+)", "\n".join(requirements))
+        other_places = [*self.indexes.extra, *self.indexes.links] if self.indexes else []
+        if self.indexes and self.indexes.default:
+            addresses.append(self.indexes.default)
+        if network() is Network.ON:
+            return not (other_places or any(map(shows_a_secret, addresses)))
+        # Those places' pages are kept too, and that has shown whether their links hold a secret.
+        if private := next(filter(shows_a_secret, [*addresses, *other_places]), None):
+            message = redact(f"{private} holds a secret, so what comes from there can't be kept in the cache")
+            raise UsageError(message, "put the login into ~/.netrc")
+        return True
+
     def _run_for_a_cell(
         self,
         what: str,
@@ -235,7 +263,7 @@ class Uv:
         on_line: Callable[[str], None] = lambda _: None,
     ) -> str:
         """Runs uv for a cell's platform, which has the glibc of the base layer and not of this machine."""
-        return self._start(what, [*arguments, "--python-platform", PLATFORM.uv_platform], inputs, on_line).stdout
+        return self._start(what, [*arguments, "--python-platform", judged().uv_platform], inputs, on_line).stdout
 
     def _start(
         self,
@@ -250,12 +278,10 @@ class Uv:
         options += ["--only-binary", ":all:"]
         if (self.indexes or settings.indexes()).only_links:
             options.append("--no-index")
-        has_other_places = self.indexes and (self.indexes.extra or self.indexes.links)
-        addresses = re.findall(r" @ (\S+)", "\n".join(inputs.get("in.txt", [])))
-        if self.indexes and self.indexes.default:
-            addresses.append(self.indexes.default)
-        if (has_other_places or any(map(shows_a_secret, addresses))) and "--no-cache" not in arguments:
-            options.append("--no-cache")  # it would keep their addresses, with any token or signature in them
+        if is_offline():
+            options.append("--offline")
+        if "--no-cache" not in arguments and not self._may_use_the_cache(inputs.get("in.txt", [])):
+            options.append("--no-cache")
         # An empty folder, so that no project's pyproject.toml is read.
         with tempfile.TemporaryDirectory() as folder:
             for name, lines in inputs.items():
@@ -267,7 +293,7 @@ class Uv:
                 argv[place] = _without_start_up_files(argv[place], Path(folder))
                 done = run_tool(argv, self._environment(), Path(folder), on_line)
         if done.returncode:
-            raise _error_from(done.stderr, what)
+            raise error_from(done.stderr, what)
         return done
 
 
@@ -299,18 +325,6 @@ def _compile_for(python: str) -> list[str]:
 def _unresolved(requirements: Sequence[str]) -> str:
     names = [requirement.partition(" @ ")[0] for requirement in requirements[:4]]
     return f"{', '.join(names)} could not be resolved"
-
-
-def _error_from(stderr: str, what: str) -> UnavailableError:
-    """`what` says what failed, and starts the message."""
-    chatter = ("Download", "Using", "warning", "DEBUG", "WARN", "INFO")
-    complaint = " ".join(line for line in stderr.splitlines() if not line.lstrip().startswith(chatter))
-    message = redact(f"{what}: {' '.join(complaint.split())[:700]}")
-    if "No solution found" not in stderr:
-        return UnavailableError(message, "check the network, the disk, and your index, proxy and CA settings")
-    lacking_wheels = re.findall(r"Wheels are required for `([\w.-]+)`", complaint)
-    pre_released = [available or requested for available, requested in _PRE_RELEASE_HINT.findall(complaint)]
-    return ConflictError(message, "check the requirement's name and version", lacking_wheels, pre_released)
 
 
 def _place_of(address: str) -> tuple[str, str]:

@@ -44,15 +44,34 @@ class Builder:
         self._built[folder] = built
         return built if self._is_as_planned(source, built.metadata, python) else None
 
+    def download_for(self, source: SourcePackage, python: Interpreter) -> bool:
+        """All that its build will need. False if a new plan is due, as for `wheel_for`."""
+        settings = settings_for(source, self._atlas)
+        if not settings.needs_a_toolkit:  # it takes seconds, and only the build tells all that it requires
+            return bool(self.wheel_for(source, python))
+        whole = source
+        if lacks_its_kernels(source):
+            whole = from_the_repository(source, self._workshop.progress)
+            settings = settings_for(whole, self._atlas)
+        build = CudaBuild(whole, settings, python, self._workshop, self._atlas, self._workshop.scratch / source.name)
+        if whole is source and self._has_other_metadata(source, build, python):
+            return False
+        build.download()
+        return True
+
+    def _has_other_metadata(self, source: SourcePackage, build: CudaBuild, python: Interpreter) -> bool:
+        if not _must_be_asked(source) or self._projects.has_learned(source):
+            return False
+        return not self._is_as_planned(source, build.ask_for_metadata(), python)
+
     def _build_with_cuda(
         self, source: SourcePackage, settings: PackageSettings, python: Interpreter, folder: Path
     ) -> BuiltWheel | None:
         if lacks_its_kernels(source):
             return self._build_from_the_repository(source, python, folder)
         build = CudaBuild(source, settings, python, self._workshop, self._atlas, folder)
-        if _must_be_asked(source) and not self._projects.has_learned(source):
-            if not self._is_as_planned(source, build.ask_for_metadata(), python):
-                return None
+        if self._has_other_metadata(source, build, python):
+            return None
         try:
             return build.build()
         except CannotInstallError as error:

@@ -37,6 +37,7 @@ from knowngood.resolve.plan import Method, Origin, SourcePackage
 from knowngood.resolve.target import Target
 from knowngood.results.atlas import PORT, Atlas, find_package
 from knowngood.results.store import Store
+from knowngood.run.downloads import download_for
 from knowngood.run.matrix import run_apart
 from knowngood.run.session import RunOptions, Session
 from knowngood.scaffold.layout import empty_submodules
@@ -109,6 +110,11 @@ class CudaBuild:
         self._keys["requires"] = [*self._keys.get("requires", []), *requirements_in(answer.requires)]
         return answer.metadata
 
+    def download(self) -> None:
+        download_for(self._plan(self._project()), self._options, self._progress)
+        if self._take_the_atlas_port(is_said=False):  # it may require more
+            download_for(self._plan(self._project()), self._options, self._progress)
+
     def build(self) -> BuiltWheel:
         remove_tree(self._store.folder)
         is_ported = self._atlas_needs_its_port() and self._take_the_atlas_port()
@@ -145,7 +151,7 @@ class CudaBuild:
         known = plan_rebuild(self._source.name, self._source.version, Origin(), target, self._settings.atlas_entry)
         return bool(known.package and known.package.method is Method.PORTED_BUILD)
 
-    def _take_the_atlas_port(self) -> bool:
+    def _take_the_atlas_port(self, is_said: bool = True) -> bool:
         entry = self._settings.atlas_entry
         if not (entry and entry.ported) or self._source.snapshot.info.commit:  # its edits are for the sdist
             return False
@@ -160,7 +166,8 @@ class CudaBuild:
             self._keys = merged(
                 self._keys, installation.model_dump(include={"env", "args", "requires", "conda"}, exclude_defaults=True)
             )
-            self._progress.note(f"{self._source.name} is built with the atlas's port")
+            if is_said:
+                self._progress.note(f"{self._source.name} is built with the atlas's port")
             return True
         return False
 

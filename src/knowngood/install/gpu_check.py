@@ -38,6 +38,10 @@ class PackageCheck:
     test: Test
     snapshot: Snapshot  # has the test's files
 
+    @property
+    def requires(self) -> list[str]:
+        return [*self.test.requires, *(["pytest"] if self.test.pytest is not None else [])]
+
 
 def check_for(package: PlannedPackage, atlas: Atlas, scratch: Path) -> PackageCheck | None:
     """The test in the package's own config, or the atlas's for this very release."""
@@ -74,8 +78,7 @@ def run_check(check: PackageCheck, staged: StagedPackage, python: Interpreter, w
     job = CellJob(planned, config, folder, Sharing(folder, 1, None), workshop.progress, keep_samples=lambda _: None)
 
     observed = Observations(record, dict.fromkeys(("build", "symbols", "import"), Outcome("passed")))
-    requires = [*test.requires, *(["pytest"] if test.pytest is not None else [])]
-    with workshop.workspace(python, requires, None, Secrets()) as workspace:
+    with workshop.workspace(python, check.requires, None, Secrets()) as workspace:
         job.installed(record).copy_into(workspace)
         kernel_stage.run_kernels(job, workspace, observed)
     return judge(observed.cell, observed.outcomes)

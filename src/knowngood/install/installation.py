@@ -34,7 +34,7 @@ from knowngood.install.proving import InstallProof
 from knowngood.install.staging import Editable, StagedPackage, Staging
 from knowngood.install.stored_builds import BuiltWheel, StoredBuilds
 from knowngood.install.trial import TrialEnvironment
-from knowngood.install.verdicts import check_on_the_gpu
+from knowngood.install.verdicts import check_on_the_gpu, download_checks
 from knowngood.install.workshop import Workshop
 from knowngood.messages import Interpreter
 from knowngood.progress import Progress
@@ -52,6 +52,7 @@ class InstallOptions:
     names_torch: bool  # on the command line
     mends: bool
     is_dry_run: bool
+    only_downloads: bool
     trusted: Sequence[str]
     engine: EngineName | None
     breaks_system_packages: bool
@@ -119,12 +120,26 @@ class _Installation:
         staging = Staging(work / "staged", environment.python, Uv(indexes=environment.places.indexes), self._progress)
         trial = TrialEnvironment(environment, work / "trial")
         for _ in range(_MOST_PLANS):
-            if delivery := self._deliver(plan, staging, trial, work):
+            if self._options.only_downloads:
+                if self._download(plan, staging, trial):
+                    return summary.of_plan(plan, planner.asked, environment, self._atlas)
+            elif delivery := self._deliver(plan, staging, trial, work):
                 if outcome := self._prove_and_apply(plan, delivery, trial, work):
                     return outcome
             plan = planner.plan()
         message = f"the plan was still changing after {_MOST_PLANS} tries"
         raise CannotInstallError.of(Cause.PACKAGE_VERSION_SKEW, message, "install the packages one at a time")
+
+    def _download(self, plan: InstallPlan, staging: Staging, trial: TrialEnvironment) -> bool:
+        """All that `_deliver` and the proof will need. False where a source's requirements call for another plan."""
+        staged = staging.wheels(plan.wheels, self._planner.hashes)
+        for package in _in_build_order(plan.builds, self._environment.python):
+            assert package.source
+            if not self._builder.download_for(package.source, trial.hold(staged, [*plan.remove, package.name])):
+                return False
+        self._workshop.download_the_sandbox()
+        download_checks(plan, trial.hold(staged, plan.remove), self._workshop, self._atlas)
+        return True
 
     def _deliver(self, plan: InstallPlan, staging: Staging, trial: TrialEnvironment, work: Path) -> Delivery | None:
         """None where a source's real requirements call for another plan."""

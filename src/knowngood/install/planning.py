@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from knowngood.causes import Cause
+from knowngood.data import packages
 from knowngood.environment.checkup import Checkup
 from knowngood.environment.environment import Environment
 from knowngood.errors import UnavailableError, UsageError
@@ -172,6 +173,11 @@ class InstallPlanner:
             if wanted and wanted not in map(str, request.requirements):
                 self._progress.note(f"{name} imports {module} and does not declare it, so {wanted} is added")
                 request = replace(request, requirements=[*request.requirements, Requirement(wanted)])
+        for package in plan.packages:
+            for whole in packages.named(package.name).wholes_of(str(package.version)):
+                if package.name in proof.failures and whole not in map(str, request.requirements):
+                    self._progress.note(f"{package.name} is only a part of {whole}, which is added")
+                    request = replace(request, requirements=[*request.requirements, Requirement(whole)])
         for package in plan.wheels:
             if package.name not in proof.failures or package.name in proof.missing_modules:
                 continue

@@ -25,9 +25,12 @@ from knowngood.model import SYSTEM
 from knowngood.plan import rules
 from knowngood.plan.catalog import Catalog
 from knowngood.plan.lock import IndexAccess, Lock
+from knowngood.plan.machine_lock import machine_config
 from knowngood.plan.pins import Pins
 from knowngood.progress import Progress
 from knowngood.redaction import Secrets
+from knowngood.run.cache_limit import CacheLimit
+from knowngood.sizes import limit_from_environment
 from knowngood.versions import ArchList, CompilerVersion, CudaVersion, minor_of
 
 _CXX_RUNTIME = "libstdc++.so.6"
@@ -36,8 +39,7 @@ _CXX_RUNTIME = "libstdc++.so.6"
 def project_of(keys: dict[str, Any], python: Interpreter, copy_of: str = "", secrets: Secrets | None = None) -> Project:
     """A project with no config file. All of them share one lock in the cache, so each layer is resolved only once."""
     config = Config.model_validate({"matrix": {"torch": SYSTEM}} | keys)
-    path = cache_root() / "installs/toolchains.yaml"
-    return Project(config, path, None, Map(), secrets or Secrets(), python, copy_of or "nothing")
+    return Project(config, machine_config(), None, Map(), secrets or Secrets(), python, copy_of or "nothing")
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,6 @@ class Toolchains:
         self._lock.save(whole_matrix=False)
         return spec
 
-    def base(self) -> LayerSpec:
-        return self._pinned(self._pins.base)
-
     def for_cuda(self, python: Interpreter) -> BuildTools:
         assert python.torch_cuda
         return self._cached(python, python.torch_cuda)
@@ -126,7 +125,8 @@ class Toolchains:
             version = CudaVersion.parse(cuda) if cuda else None
             try:
                 specs = self._ours(version)
-                paths = self.provisioner.hold(specs, self._stack)
+                with CacheLimit(limit_from_environment()).installing("toolchain", specs.values(), self._stack):
+                    paths = self.provisioner.hold(specs, self._stack)
             except UnavailableError as error:
                 specs = self._the_machines(version, error)
                 paths = self.provisioner.hold(specs, self._stack)
@@ -134,7 +134,7 @@ class Toolchains:
         return self._tools[cuda]
 
     def _ours(self, torchs_cuda: CudaVersion | None) -> dict[Role, LayerSpec]:
-        specs: dict[Role, LayerSpec] = {"base": self.base()}
+        specs: dict[Role, LayerSpec] = {"base": self._pinned(self._pins.base)}
         gcc = CompilerVersion("gcc", "12")
         if torchs_cuda:
             near = functools.partial(self._catalog.toolkit_near, torchs_cuda)

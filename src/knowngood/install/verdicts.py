@@ -13,6 +13,7 @@ from knowngood.install.staging import StagedPackage
 from knowngood.install.workshop import Workshop
 from knowngood.messages import Interpreter
 from knowngood.model import CellResult
+from knowngood.redaction import Secrets
 from knowngood.resolve.plan import InstallPlan, OriginKind, PlannedPackage
 from knowngood.results.atlas import Atlas, release_of
 from knowngood.verdicts import Verdict
@@ -50,6 +51,18 @@ def check_on_the_gpu(
             fix = "ask for another release. If the package is yours, mend its kernel or its check"
             raise CannotInstallError(first.but(message=message, fix=fix), *others)
     return results
+
+
+def download_checks(plan: InstallPlan, python: Interpreter, workshop: Workshop, atlas: Atlas) -> None:
+    """For `check_on_the_gpu` on another machine. A check that can't be had is left out there too."""
+    for package in plan.packages if python.torch_cuda else []:
+        try:
+            if check := check_for(package, atlas, workshop.scratch):
+                workshop.toolchains.for_c(python)  # for the recorder of launches
+                with workshop.workspace(python, check.requires, None, Secrets()):
+                    pass
+        except (UnavailableError, UsageError) as error:
+            workshop.progress.note(f"the check of {package.name} could not be had: {error.message}")
 
 
 def module_that_the_check_lacks(result: CellResult, own_files: Iterable[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""Where a package's code runs during an install: in a container where there is an engine, else on this machine."""
+"""Where a package's code runs during an install: in a container or a sandbox if it can, else on this machine."""
 
 import contextlib
 import functools
@@ -16,13 +16,15 @@ from knowngood.fetch import containers
 from knowngood.files import remove_tree
 from knowngood.install.destination import Gpus
 from knowngood.install.toolchain import BuildTools, Toolchains
-from knowngood.layers import system
+from knowngood.layers import base, system
 from knowngood.layers.requirements import unmet, with_wheel_command
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.messages import Interpreter
 from knowngood.plan import dependencies
+from knowngood.plan.machine_lock import machine_layer
 from knowngood.progress import Progress
 from knowngood.redaction import Secrets
+from knowngood.run.isolation import our_bubblewrap
 
 
 class Workshop:
@@ -47,16 +49,20 @@ class Workshop:
         if self._wanted_engine == "host":
             return HostEngine()
         try:
-            containers.connect()
-            base = self.toolchains.base()
-            container = MachineContainer.open(self._environment, self.scratch, self._stack, self.progress, base)
+            return MachineContainer.open(
+                self._environment, self._wanted_engine, self.scratch, self._stack, self.progress
+            )
         except UnavailableError as error:
             if self._wanted_engine or containers.is_engine_named():  # that user counts on its isolation
                 fix = f"{error.fix}; or pass --engine host, which runs the packages' code with your rights"
                 raise UnavailableError(error.message, fix) from None
             self.progress.note(f"{error.message}; so builds and imports run with your rights, as under pip")
             return HostEngine()
-        return container
+
+    def download_the_sandbox(self) -> None:
+        """For a machine that may have neither Docker nor bubblewrap."""
+        our_bubblewrap(self._stack, self.progress)
+        self.toolchains.provisioner.ensure(machine_layer("base", base.pin, self.progress))
 
     def show_to_builds(self, tools: BuildTools) -> None:
         if isinstance(self.engine, MachineContainer):

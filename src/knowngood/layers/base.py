@@ -9,7 +9,7 @@ from typing import Any
 from knowngood.fetch import conda
 from knowngood.files import remove_tree
 from knowngood.layers.spec import LayerSpec
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.resources import IMAGES
 
 PREFIX = "opt/knowngood/base"
@@ -22,22 +22,22 @@ def _definition() -> dict[str, Any]:
 def pin() -> LayerSpec:
     definition = _definition()
     specs = [
-        f"sysroot_{PLATFORM.conda_subdir}={PLATFORM.glibc}",
+        f"sysroot_{HOST.conda_subdir}={HOST.glibc}",
         f"python={definition['python']}",
         *definition["packages"],
     ]
     packages = [package for package in conda.solve(specs) if package.name not in definition["omit"]]
-    return LayerSpec(role="base", version=f"glibc{PLATFORM.glibc}", origin="conda", packages=packages)
+    return LayerSpec(role="base", version=f"glibc{HOST.glibc}", origin="conda", packages=packages)
 
 
 def lay_out(root: Path) -> None:
     """Turn the packages under PREFIX into a root file system."""
     prefix = root / PREFIX
-    sysroot = prefix / PLATFORM.conda_triplet / "sysroot"
+    sysroot = prefix / HOST.conda_triplet / "sysroot"
     (sysroot / "lib64").rename(root / "lib64")
     (root / "usr/lib64/locale").mkdir(parents=True)
     shutil.copytree(sysroot / "usr/lib64/locale/C.utf8", root / "usr/lib64/locale/C.utf8")
-    for unused in (PLATFORM.conda_triplet, "include", "share/doc", "share/info", "share/man", "share/locale"):
+    for unused in (HOST.conda_triplet, "include", "share/doc", "share/info", "share/man", "share/locale"):
         remove_tree(prefix / unused)
     for name in _definition()["system_libraries"]:
         (root / "lib64" / name).symlink_to(f"../{PREFIX}/lib/{name}")

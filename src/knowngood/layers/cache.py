@@ -11,6 +11,9 @@ from pathlib import Path
 from knowngood.errors import UnavailableError
 from knowngood.fetch import conda, uv
 from knowngood.files import cache_lock, cache_root, remove_tree, walk_files
+from knowngood.layers import census
+
+SPACE_FIX = "run `knowngood cache prune`, set KNOWNGOOD_CACHE_LIMIT, or move the cache with KNOWNGOOD_CACHE"
 
 
 def layer_path(name: str) -> Path:
@@ -32,13 +35,15 @@ def require_space(needed: int, what: str) -> None:
     if free < needed:
         raise UnavailableError(
             f"{what} needs about {needed >> 20} MB, and the cache's disk has {free >> 20} MB free",
-            "run `knowngood cache prune`, or move the cache with KNOWNGOOD_CACHE",
+            SPACE_FIX,
         )
 
 
 def ensure_layer(name: str, make: Callable[[Path], None]) -> Path:
     """A layer appears by one rename, so a folder under its name is always whole."""
     path, partial = layer_path(name), _partial_path(name)
+    if path.is_dir() and census.has_lost_files(path):
+        _remove_what_was_purged(name)
     if not path.is_dir():
         with cache_lock(f"{name}.install"), cache_lock("downloads", shared=True):
             if not path.is_dir():
@@ -48,10 +53,31 @@ def ensure_layer(name: str, make: Callable[[Path], None]) -> Path:
                     make(partial)
                     path.parent.mkdir(exist_ok=True)
                     partial.rename(path)
+                    census.take(path)
                 finally:
                     remove_tree(partial)
     os.utime(path)
     return path
+
+
+def _remove_what_was_purged(name: str) -> None:
+    """The layer's files were links into the clients' caches, which have lost them too and would not notice."""
+    with cache_lock(f"{name}.install"), cache_lock("downloads"):
+        if layer_path(name).is_dir() and census.has_lost_files(layer_path(name)):
+            remove_tree(conda.package_cache_folder())
+            remove_tree(uv.cache_folder())
+            _discard(name)
+
+
+def _discard(name: str) -> None:
+    """It leaves by one rename too, so that no half-removed layer is ever trusted."""
+    doomed = _partial_path(name)
+    remove_tree(doomed)
+    doomed.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        layer_path(name).rename(doomed)
+    census.forget(layer_path(name))
+    remove_tree(doomed)
 
 
 def disk_usage(folder: Path) -> int:
@@ -90,27 +116,25 @@ def remove_layer(name: str) -> bool:
     with cache_lock(f"{name}.use", wait=False) as unused:
         if unused:
             with cache_lock(f"{name}.install"):
-                # It leaves by one rename too, so that no half-removed layer is ever trusted.
-                doomed = _partial_path(name)
-                remove_tree(doomed)
-                doomed.parent.mkdir(exist_ok=True)
-                with contextlib.suppress(FileNotFoundError):
-                    layer_path(name).rename(doomed)
-                remove_tree(doomed)
+                _discard(name)
     return unused
 
 
-def remove_unlinked_downloads() -> None:
-    """Layers are hard links into the clients' caches, so space comes back only when both are gone."""
+def remove_unlinked_downloads() -> bool:
+    """Layers are hard links into the clients' caches, so space comes back only when both are gone.
+
+    Returns False, and removes nothing, while something is being downloaded.
+    """
     with cache_lock("downloads", wait=False) as idle:
         if not idle:
-            return
+            return False
         for partial in _layers_in(_partial_path("")):
             remove_tree(partial)
         for package in _children(conda.package_cache_folder()):
             if package.is_dir() and all(path.lstat().st_nlink == 1 for path in walk_files(package)):
                 remove_tree(package)
         _remove_unlinked_wheels()
+    return True
 
 
 def _remove_unlinked_wheels() -> None:
@@ -140,7 +164,8 @@ def shrink_to(limit: int, keep: Collection[str]) -> bool:
     candidates = [(last_use, name) for name, last_use in last_uses().items() if name not in keep]
     for _, name in sorted(candidates):
         if used > limit and remove_layer(name):
-            remove_unlinked_downloads()
+            if not remove_unlinked_downloads():  # then to remove more layers would free nothing either
+                break
             used = disk_usage(cache_root())
     if used > limit:  # wheels that were only tried belong to no layer
         remove_unlinked_downloads()

@@ -5,11 +5,11 @@ from pathlib import Path
 from knowngood.fetch import conda
 from knowngood.files import write_script
 from knowngood.layers.spec import LayerSpec
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.versions import CompilerVersion
 
 TOOLS = "tools"
-_PACKAGES = {"gcc": f"gxx_impl_{PLATFORM.conda_subdir}", "clang": "clangxx"}
+_PACKAGES = {"gcc": f"gxx_impl_{HOST.conda_subdir}", "clang": "clangxx"}
 _CLANG_WRAPPER = """#!/bin/sh
 layer="${{0%/*}}/.."
 exec "$layer/bin/{driver}" --target={triplet} --sysroot="$layer/{triplet}/sysroot" \\
@@ -22,7 +22,7 @@ def releases(family: str) -> list[str]:
 
 
 def pin(compiler: CompilerVersion) -> LayerSpec:
-    specs = [f"{_PACKAGES[compiler.family]}={compiler.release}", f"sysroot_{PLATFORM.conda_subdir}={PLATFORM.glibc}"]
+    specs = [f"{_PACKAGES[compiler.family]}={compiler.release}", f"sysroot_{HOST.conda_subdir}={HOST.glibc}"]
     if compiler.is_clang:
         # clang uses gcc's standard library; these are old enough for every nvcc that takes that clang.
         gcc = 12 if compiler.major >= 15 else 10
@@ -32,7 +32,7 @@ def pin(compiler: CompilerVersion) -> LayerSpec:
 
 def lay_out(spec: LayerSpec, prefix: Path) -> None:
     """Make a folder of the tools under their plain names, such as g++. They work wherever the layer is mounted."""
-    tools, triplet = prefix / TOOLS, PLATFORM.conda_triplet
+    tools, triplet = prefix / TOOLS, HOST.conda_triplet
     tools.mkdir()
     for tool in sorted(prefix.glob(f"bin/{triplet}-*")):
         if "clang" not in tool.name:

@@ -10,7 +10,7 @@ from knowngood.errors import UnavailableError
 from knowngood.fetch import archives
 from knowngood.layers.spec import LayerSpec
 from knowngood.model import Package
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.redaction import redact
 from knowngood.versions import CudaVersion
 
@@ -19,6 +19,7 @@ _CORE = ("cuda_nvcc", "cuda_cudart")
 _OTHERS = (
     "cuda_cccl", "libcublas", "libcusparse", "libcusolver", "libcurand", "cuda_nvrtc", "cuda_nvtx", "cuda_cupti",
 )  # fmt: skip
+_PLATFORM = f"linux-{HOST.nvidias_name}"
 _FIX = "check `cuda_archive`"
 
 
@@ -29,12 +30,12 @@ def pin(cuda: CudaVersion, release: str, address: str) -> LayerSpec | None:
     url = f"{address.rstrip('/')}/redistrib_{release}.json"
     manifest = http.json_at(url)
     try:
-        if manifest is None or not all(PLATFORM.name in manifest.get(name, {}) for name in _CORE):
+        if manifest is None or not all(_PLATFORM in manifest.get(name, {}) for name in _CORE):
             return None
         # Before 11.8, cuda_profiler_api.h came with the profiler.
         profiler = "cuda_profiler_api" if "cuda_profiler_api" in manifest else "cuda_nvprof"
-        names = [name for name in (*_CORE, *_OTHERS, profiler) if PLATFORM.name in manifest.get(name, {})]
-        packages = [_package(name, manifest[name]["version"], **manifest[name][PLATFORM.name]) for name in names]
+        names = [name for name in (*_CORE, *_OTHERS, profiler) if _PLATFORM in manifest.get(name, {})]
+        packages = [_package(name, manifest[name]["version"], **manifest[name][_PLATFORM]) for name in names]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UnavailableError(f"{redact(url)} is no manifest of NVIDIA's: {error}", _FIX) from None
     return LayerSpec(role="cuda", version=str(cuda), origin="archive", packages=packages)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,14 +10,16 @@ from pathlib import Path
 
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import conda
-from knowngood.layers import base, cache, compiler, cuda_archive, cutlass, image, python, toolkit, torch
+from knowngood.layers import base, cache, compiler, cuda_archive, cuda_debs, cutlass, image, python, toolkit, torch
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.progress import Progress
 from knowngood.versions import CudaVersion
 
-# Unpacked size over download size, as measured on toolkits (2.6) and torch (1.9). The archive's is an estimate.
-UNPACK_RATIO = {"conda": 2.6, "wheels": 1.9, "archive": 4.0}
+# Unpacked size over download size, as measured on toolkits (2.6) and torch (1.9). The others are estimates.
+UNPACK_RATIO = {"conda": 2.6, "wheels": 1.9, "archive": 4.0, "debs": 4.0}
 _LARGEST = {"torch": 7 * 10**9, "cuda": 5 * 10**9}
+_NO_SPACE = re.compile(r"(?i)no space left|quota exceeded")
+_LOST_FILE = re.compile(r"No such file or directory")
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,11 @@ class Provisioner:
                 return cache.ensure_layer(spec.name, functools.partial(self._install, spec, executable))
             except (UnavailableError, UsageError, OSError) as error:
                 failure = UnavailableError(f"{spec.title}: {error}", getattr(error, "fix", ""))
+                if _NO_SPACE.search(str(error)):
+                    cache.remove_unlinked_downloads()  # a quota that we left full would stop the user's other work
+                    failure.fix = cache.SPACE_FIX
+                elif _LOST_FILE.search(str(error)):
+                    cache.remove_unlinked_downloads()  # so that the next run fetches them whole
                 self._failures[spec.name] = failure
                 self._progress.finish(spec.title, "unavailable")
                 raise failure from None
@@ -93,6 +101,8 @@ class Provisioner:
             image.install_libraries(spec, str(addresses.base_image), target, on_status)
         elif spec.origin == "archive":
             cuda_archive.install(spec, addresses.cuda_archive, target, on_status)
+        elif spec.origin == "debs":
+            cuda_debs.install(spec, addresses.cuda_archive, target, on_status)
         elif spec.origin == "image":
             toolkit_image = addresses.toolkit_image(CudaVersion.parse(spec.version))
             toolkit.install_from_image(spec, toolkit_image, target, on_status)
@@ -112,7 +122,7 @@ def _lay_out(spec: LayerSpec, target: Path) -> None:
         base.lay_out(target)
         python.compile_what_probes_import(target / base.PREFIX)
     elif spec.role == "cuda":
-        toolkit.lay_out_conda(target)
+        toolkit.link_the_target(target)
     elif spec.role == "compiler":
         compiler.lay_out(spec, target)
     elif spec.role == "python":

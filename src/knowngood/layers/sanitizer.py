@@ -1,10 +1,14 @@
-"""compute-sanitizer, from conda-forge. It must suit the driver and not the cell, so no lock holds it."""
+"""compute-sanitizer, from conda-forge. It must suit the driver and not the cell, so no project locks it."""
 
 from knowngood.fetch import conda
 from knowngood.layers.spec import LayerSpec
 
 PROGRAM = "compute-sanitizer/compute-sanitizer"
 _PACKAGE = "cuda-sanitizer-api"
+
+
+def question(cuda_major: int) -> str:
+    return f"compute-sanitizer for CUDA {cuda_major}"
 
 
 def pin(cuda_major: int) -> LayerSpec:

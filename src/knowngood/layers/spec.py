@@ -9,8 +9,9 @@ from knowngood.frozen import Frozen
 from knowngood.model import Package
 
 Role = Literal[
-    "base", "image", "cuda", "compiler", "python", "torch", "pip", "conda", "cutlass", "prebuilt", "built", "sanitizer"
-]
+    "base", "image", "cuda", "compiler", "python", "torch", "pip", "conda", "cutlass", "prebuilt", "built", "sanitizer",
+    "bubblewrap",
+]  # fmt: skip
 # Raise this when a provider lays its files out differently, so that old layers are not trusted.
 LAYOUT = 1
 
@@ -25,7 +26,7 @@ class Sdist(Frozen):
 class LayerSpec(Frozen):
     role: Role
     version: str
-    origin: Literal["conda", "wheels", "git", "image", "archive", "folder", "system", "built"]
+    origin: Literal["conda", "wheels", "git", "image", "archive", "debs", "folder", "system", "built"]
     packages: list[Package] = []
     sdists: list[Sdist] = []  # of a `pip` layer; they are installed in a `built` one
     commit: str | None = None

@@ -9,7 +9,7 @@ from knowngood.fetch import conda, containers, images
 from knowngood.files import remove_tree
 from knowngood.layers.image import reference
 from knowngood.layers.spec import LayerSpec
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.versions import CudaVersion, minor_of, numbers
 
 _CORE = ["cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static", "cuda-cccl"]
@@ -46,12 +46,12 @@ def pin_conda(version: CudaVersion) -> LayerSpec:
     return LayerSpec(role="cuda", version=str(version), origin="conda", packages=packages)
 
 
-def lay_out_conda(prefix: Path) -> None:
+def link_the_target(prefix: Path) -> None:
     """Give the toolkit NVIDIA's usual layout, in which `include` and `lib64` lead into the target's folder."""
     for name in ("include", "lib64"):
         remove_tree(prefix / name)
-    (prefix / "include").symlink_to(f"{PLATFORM.cuda_target}/include")
-    (prefix / "lib64").symlink_to(f"{PLATFORM.cuda_target}/lib")
+    (prefix / "include").symlink_to(f"{HOST.cuda_target}/include")
+    (prefix / "lib64").symlink_to(f"{HOST.cuda_target}/lib")
 
 
 def _is_for_building(path: str) -> bool:

@@ -18,7 +18,7 @@ from knowngood.frozen import Frozen
 from knowngood.layers.spec import LayerSpec
 from knowngood.model import FORMAT
 from knowngood.own_files import write_own
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.progress import Progress
 from knowngood.text import decode
 
@@ -139,7 +139,7 @@ class Lock:
             return
         document = {
             "format": FORMAT,
-            "platform": PLATFORM.name,
+            "platform": HOST.name,
             "profiles": profiles,
             "layers": _describe_used_layers(profiles, layers),
         }
@@ -173,7 +173,7 @@ def _is_layer(question: str) -> bool:
 
 def _read(path: Path) -> LockFile:
     if not path.exists():
-        return LockFile(platform=PLATFORM.name)
+        return LockFile(platform=HOST.name)
     return _parse(path.read_bytes(), path)
 
 
@@ -185,9 +185,11 @@ def _parse(content: bytes, path: Path) -> LockFile:
         message = f"{path} is damaged: {' '.join(str(error).split())}"
         raise FormatError(message, "restore it, or delete it to resolve every version again") from None
     lock = parse_document(LockFile, data, path)
-    if lock.platform != PLATFORM.name:
-        message = f"{path} holds packages for {lock.platform}, and cells here run on {PLATFORM.name}"
-        raise FormatError(message, "use a config of another name here, which gets a lock of its own")
+    if lock.platform != HOST.name:
+        message = f"{path} holds packages for {lock.platform}, and cells here run on {HOST.name}"
+        raise FormatError(
+            message, "copy the config to another name, which gets a lock of its own, and pass that as --config"
+        )
     return lock
 
 

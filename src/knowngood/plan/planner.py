@@ -10,7 +10,7 @@ from knowngood.config.schema import Config
 from knowngood.config.selectors import CELL_ID, Selector, parse_selector, selects
 from knowngood.config.values import suggestion
 from knowngood.errors import UnavailableError, UsageError
-from knowngood.fetch.uv import ConflictError
+from knowngood.fetch.uv_errors import ConflictError
 from knowngood.layers import system
 from knowngood.layers.provision import Addresses
 from knowngood.layers.requirements import installed_by, unmet, with_wheel_command

@@ -1,4 +1,4 @@
-"""Where a cell's CUDA toolkit comes from: a folder, conda-forge, NVIDIA's archive or a container image."""
+"""Where a cell's CUDA toolkit comes from: a folder, conda-forge, NVIDIA's download site or a container image."""
 
 import functools
 from pathlib import Path
@@ -8,7 +8,7 @@ from knowngood.config.schema import NVIDIA_IMAGES, OFF
 from knowngood.data import facts
 from knowngood.data.facts import OLDEST_ON_CONDA
 from knowngood.errors import UnavailableError
-from knowngood.layers import cuda_archive, image, system, toolkit
+from knowngood.layers import cuda_archive, cuda_debs, image, system, toolkit
 from knowngood.layers.spec import LayerSpec
 from knowngood.plan.lock import Lock
 from knowngood.versions import CudaVersion
@@ -51,7 +51,8 @@ class Toolkits:
             return None
 
         def pin() -> LayerSpec:
-            if spec := cuda_archive.pin(cuda, release, self._config.cuda_archive):
+            address = self._config.cuda_archive
+            if spec := cuda_archive.pin(cuda, release, address) or cuda_debs.pin(cuda, address):
                 return spec
             raise _NotInArchiveError(f"the archive has no CUDA {release}")
 

@@ -17,6 +17,7 @@ from knowngood.errors import UnavailableError
 from knowngood.fetch import index
 from knowngood.layers import torch as torch_layer
 from knowngood.plan.lock import Lock
+from knowngood.platforms import HOST
 from knowngood.versions import NIGHTLY, CudaVersion, TorchVersion, numbers
 
 # A night's wheels appear one by one, and some never do.
@@ -64,9 +65,11 @@ class TorchBuilds:
         release = torch.release
         if torch.is_prerelease:
             release = select_versions(LATEST, self.releases(""))[0]
-        cuda = self._required_default_build(release).version.cuda
-        assert cuda
-        return cuda
+        if cuda := self._required_default_build(release).version.cuda:
+            return cuda
+        if cudas := facts.torch_cudas(release):
+            return cudas[-1]
+        raise self._project.error(["matrix", "torch"], f"torch {release} has no CUDA build for {HOST.machine}")
 
     def fitting(self, torch: TorchVersion, cuda: CudaVersion) -> TorchBuild | None:
         """The build that `torch` names, or else the one nearest to the toolkit. None if no build has its CUDA major."""
@@ -112,13 +115,15 @@ class TorchBuilds:
             pythons = _pythons_of(file for file in _default_files() if file.version.public == release)
             if not pythons:
                 return {}
+            if facts.default_torch_lacks_cuda(release):
+                return {"cuda": "", "pythons": " ".join(pythons)}
             cuda = facts.default_torch_cuda(release) or _cuda_from_dependencies(release, pythons[-1])
             return {"cuda": str(cuda), "pythons": " ".join(pythons)}
 
         locked = self._lock.answer(f"default build of torch {release}", find)
         if not locked:
             return None
-        version = TorchVersion(release).built_for(CudaVersion.parse(locked["cuda"]))
+        version = TorchVersion(release).built_for(CudaVersion.parse(locked["cuda"]) if locked["cuda"] else None)
         return TorchBuild(version, tuple(locked["pythons"].split()))
 
     def _required_default_build(self, release: str) -> TorchBuild:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from knowngood.engines.protocol import WHERE_CELLS_RUN
 from knowngood.environment.checkup import Checkup, Proof
 from knowngood.report.findings import render_fix, wrapped
 from knowngood.report.text import paragraphs, plural, printable, titled
@@ -117,7 +118,7 @@ def render_checkup(checkup: Checkup) -> str:
 
 
 def render_proof(proof: Proof) -> str:
-    where = "in a container" if proof.engine == "docker" else "on this machine"
+    where = WHERE_CELLS_RUN[proof.engine]
     lines = [f"{name} fails: {error}" for name, error in proof.failed.items()]
     lines += [f"{name} was not tried: {why}" for name, why in proof.not_tried.items()]
     if proof.imported:

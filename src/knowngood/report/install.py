@@ -9,7 +9,8 @@ _MOST_PATCH_LINES = 80
 _ORIGINS = {"index": "from the index", "local": "from its file"}
 
 
-def render_install(outcome: InstallOutcome, is_dry_run: bool) -> str:
+def render_install(outcome: InstallOutcome, is_dry_run: bool, only_downloads: bool = False) -> str:
+    is_dry_run = is_dry_run or only_downloads
     if outcome.findings:
         return paragraphs(render_findings(outcome.findings), "the environment is as it was")
     patches = [_patch_of(package) for package in outcome.packages if package.patch]
@@ -20,7 +21,9 @@ def render_install(outcome: InstallOutcome, is_dry_run: bool) -> str:
         lines.append(f"{_release_of(package):<{width}}  {verdict}{_story_of(package, is_dry_run)}")
         lines += [wrapped(note, "  ") for note in package.notes]
         lines += [wrapped(f"hazard: {hazard.message}", "  ") for hazard in package.hazards]
-    if is_dry_run:
+    if only_downloads:
+        lines.append("the cache has all for this; where there is no network, install it with --offline")
+    elif is_dry_run:
         lines.append("this is only the plan; nothing was built, imported or changed")
     notes = [render_fix(note).replace("fix: ", "note: ", 1) for note in outcome.notes]
     return paragraphs(*patches, "\n".join(lines) or "nothing needs to change", *notes)

@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime
 
 from knowngood.diagnose.torch_symbols import describe_releases
 from knowngood.model import CellResult
+from knowngood.platforms import X86_64, judged
 from knowngood.report.findings import wrapped
 from knowngood.report.lookup import render_answer
 from knowngood.report.text import paragraphs, plural, printable, titled
@@ -83,8 +84,10 @@ def render_absence(wanted: str, entry: AtlasEntry | None, packages: Sequence[str
     if entry:
         alternatives = list(dict.fromkeys(release_of(cell, entry) for cell in entry.all_cells))
     else:
-        alternatives = difflib.get_close_matches(wanted, packages)
+        alternatives = [name for name in difflib.get_close_matches(wanted, packages) if name != wanted]
     absence = f"the atlas has no results for {wanted}"
+    if judged() != X86_64:
+        absence += f" on {judged().name}"
     if alternatives:
         absence += f"; it has {', '.join(alternatives)}"
     return f"{wrapped(absence)}\n  to find out: knowngood init --pypi {shlex.quote(wanted)} && knowngood run"

@@ -18,7 +18,7 @@ from packaging.version import Version
 from knowngood.binary import fatbin
 from knowngood.diagnose.hosts import Host
 from knowngood.fetch import uv, wheel_parts
-from knowngood.fetch.uv import ConflictError
+from knowngood.fetch.uv_errors import ConflictError
 from knowngood.requirements import allows, allows_python, name_of, range_for
 from knowngood.resolve.choices import Chooser
 from knowngood.resolve.conflicts import Conflict

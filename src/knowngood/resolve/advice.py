@@ -10,7 +10,7 @@ from typing import Any
 
 from knowngood.diagnose.check import PackageDiagnosis
 from knowngood.diagnose.pasted import PastedError
-from knowngood.diagnose.systems import System, this_system
+from knowngood.diagnose.systems import System, judged_system, this_system
 from knowngood.finding import Finding
 from knowngood.resolve import advice_commands, advice_packages, advice_torch
 from knowngood.resolve.advice_case import AdviceCase
@@ -49,7 +49,7 @@ def advise_on_package(diagnosis: PackageDiagnosis, target: Target, atlas: Atlas)
 
     def fix_for(finding: Finding) -> str:
         text = f"{metadata.name}=={metadata.version}\n{finding.evidence}"
-        return _advised(AdviceCase(finding, metadata.known, text, System.LINUX, target, atlas)).fix
+        return _advised(AdviceCase(finding, metadata.known, text, judged_system(), target, atlas)).fix
 
     if metadata.name:  # its findings have one fix
         fix = fix_for(diagnosis.findings[0])
@@ -64,9 +64,8 @@ def table() -> list[dict[str, Any]]:
 
 def _advised(case: AdviceCase) -> Finding:
     finding = _by_the_table(case)
-    if case.system is System.LINUX:
+    if case.is_linux:
         return finding.but(fix=advice_packages.for_an_error_of_the_atlas(case) or finding.fix)
-    # Our commands that build or load anything run nowhere else.
     return finding.but(fix=_OUR_COMMAND_IN_A_CLAUSE.sub("", finding.fix))
 
 

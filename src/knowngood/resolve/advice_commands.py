@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 
 from knowngood.data import facts, packages
 from knowngood.diagnose.systems import System
+from knowngood.platforms import judged
 from knowngood.resolve import fixes, routes
 from knowngood.resolve.advice_case import AdviceCase
 from knowngood.resolve.commands import conda_command
@@ -39,7 +40,7 @@ def _install(case: AdviceCase) -> str | None:
 
 
 def _conda(case: AdviceCase) -> str | None:
-    if case.system not in (System.LINUX, System.ARM):
+    if not case.is_linux:
         return None
     if "conda" in case.entry:
         return conda_command([template.format_map(case.groups) for template in case.entry["conda"]])
@@ -47,7 +48,7 @@ def _conda(case: AdviceCase) -> str | None:
 
 
 def _apt(case: AdviceCase) -> str | None:
-    if case.system not in (System.LINUX, System.ARM):
+    if not case.is_linux:
         return None
     return routes.apt_command([template.format_map(case.groups) for template in case.entry["apt"]])
 
@@ -76,13 +77,13 @@ def _torch_cuda(case: AdviceCase) -> str | None:
 
 def _install_toolkit(case: AdviceCase) -> str | None:
     cuda = _torchs_cuda(case)
-    if case.system is not System.LINUX or (cuda and cuda < facts.OLDEST_ON_CONDA):
+    if not (case.is_linux and case.knows_its_torches) or (cuda and cuda < facts.OLDEST_ON_CONDA):
         return None
     return routes.install_toolkit(cuda)
 
 
 def _check(case: AdviceCase) -> str | None:
-    return fixes.CHECK_ENV if case.system is System.LINUX else None
+    return fixes.CHECK_ENV if case.is_linux else None
 
 
 def _python(case: AdviceCase) -> str:
@@ -118,6 +119,8 @@ FIELDS: dict[str, Callable[[AdviceCase], str | None]] = {
     "torch_cuda": _torch_cuda,
     "install_toolkit": _install_toolkit,
     "check": _check,
+    "cuda_target": lambda _: judged().cuda_target,
+    "for_its_platform": lambda _: fixes.for_the_platform(),
     "python": _python,
     "pip_check": lambda case: fixes.asking_command(case.target, "check"),
     "pip_list": lambda case: fixes.asking_command(case.target, "list"),

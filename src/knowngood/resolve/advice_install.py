@@ -6,7 +6,6 @@ import shlex
 from knowngood.causes import Cause
 from knowngood.data import packages
 from knowngood.diagnose.failing_package import release_in
-from knowngood.diagnose.systems import System
 from knowngood.finding import Finding
 from knowngood.resolve.advice_case import AdviceCase
 from knowngood.resolve.plan import OriginKind
@@ -40,7 +39,7 @@ def our_command(name: str, target: Target, *arguments: str) -> str:
 
 
 def with_our_command(finding: Finding, case: AdviceCase) -> Finding:
-    first = _our_way(finding, case) if case.system is System.LINUX else None
+    first = _our_way(finding, case) if case.is_linux else None
     return finding.but(fix=f"{first}\n{BY_HAND}{finding.fix}") if first else finding
 
 

@@ -43,13 +43,13 @@ def _refit(case: AdviceCase) -> str:
     """Words, and under them a command, that lead to a build of the package for this torch."""
     if case.system is System.LINUX:
         return _refit_on_linux(case)
+    torch = case.target.torch
+    if torch and torch.cuda and (command := _companion(case, torch.cuda)):
+        return f"install the {_name(case)} for torch {torch}:\n  {command}"
     if case.system is System.ARM:
         if _is_built_from_source(case.package):
             return _rebuild(case)
         return f"{_take_a_wheel(case, 'an aarch64 wheel')}\nOr {_rebuild(case)}"
-    torch = case.target.torch
-    if torch and torch.cuda and (command := _companion(case, torch.cuda)):
-        return f"install the {_name(case)} for torch {torch}:\n  {command}"
     kind = "a Windows wheel" if case.system is System.WINDOWS else "a wheel"
     return f"{_take_a_wheel(case, kind)}\nIf there is none, {_rebuild(case)}"
 
@@ -119,7 +119,7 @@ def _rebuild(case: AdviceCase) -> str:
     if not (package and origin):
         words = f"build the same release of {_name(case)} against the installed torch, in a clone of its source"
         return fixes.with_command(words, fixes.build_from_its_source(package.name if package else "", target), target)
-    entry = case.atlas.entry(package.name) if case.system is System.LINUX else None  # its results are from there
+    entry = case.atlas.entry(package.name) if case.is_linux else None
     # The newest commit of a repository need not be that release.
     is_pinned = origin.kind is not OriginKind.REPOSITORY or _came_from_elsewhere(case)
     release = _release(case, package) if is_pinned else None
@@ -170,7 +170,9 @@ def _without_isolation(case: AdviceCase) -> str | None:
 def _companion(case: AdviceCase, cuda: CudaVersion) -> str | None:
     """torchvision or torchaudio, from the part of PyTorch's index that is for this CUDA."""
     package, torch = case.package, case.target.torch
-    if not (package and package.compares_cuda and torch and torch.is_official_release and case.has_x86_wheels):
+    if not (package and package.compares_cuda and torch and torch.is_official_release):
+        return None
+    if not case.is_published(torch.release, cuda):
         return None
     paired = select_versions(torch.release, list(package.releases))
     release = package.releases[paired[-1]] if paired else None

@@ -26,10 +26,10 @@ def origin_on_the_torch_index(label: str) -> Origin:
 def _install_torch(case: AdviceCase, target: Target, cuda_major: int | None = None) -> str | None:
     """Words and a command for the nearest torch that suits the target's GPU and driver. A change of release is said."""
     own = target.torch
-    if not case.has_x86_wheels or (own and own.is_vendors):
+    if not case.knows_its_torches or (own and own.is_vendors):
         return None
     build = None
-    if not own and not cuda_major:
+    if not own and not cuda_major and case.system is not System.ARM:  # Arm's newer GPUs need CUDA 13
         build = nearest_build(target, _MOST_DRIVERS_RUN)
     build = build or nearest_build(target, cuda_major)
     cuda = cuda_of(build) if build else None
@@ -76,21 +76,29 @@ def _torch_for_that_cuda(case: AdviceCase) -> str | None:
 
 
 def _cuda_build_of_torch(case: AdviceCase) -> str | None:
-    """Only where we know the release to keep, or that the machine is no Arm one."""
-    return _install_torch(case, case.target) if case.target.torch or case.system is System.WINDOWS else None
+    """Only where we know the release to keep, or which kind of machine it is."""
+    return _install_torch(case, case.target) if case.target.torch or case.system is not System.LINUX else None
+
+
+def _first_default_with_cuda(case: AdviceCase) -> str | None:
+    """None where the user's release is known to be a later one."""
+    torch = case.target.torch
+    if torch and not facts.default_torch_lacks_cuda(torch.release):
+        return None
+    return next(minor_of(release) for release in load_index("torch").releases if facts.default_torch_cuda(release))
 
 
 def _or_another_torch(case: AdviceCase) -> str | None:
     """For a missing symbol: the nearest release that exports it."""
     torch, releases = case.target.torch, case.finding.exported_by
     # One symbol leaves several releases open, and a package of wheels is for one of them.
-    if case.system is not System.LINUX or (case.package and case.package.wheels):
+    if not (case.is_linux and case.knows_its_torches) or (case.package and case.package.wheels):
         return None
     if not 0 < len(releases) < len(load_index("torch").releases):
         return None
     if torch:
         return None if torch.is_vendors else fixes.or_another_torch(releases, case.target).lstrip("\n")
-    if "x86_64" not in case.text:
+    if "x86_64" not in case.text or case.system is System.ARM:
         return None
     # The user's torch lacks the symbol, so it lies beyond one end of these releases.
     is_in_the_newest = releases[-1] == load_index("torch").releases[-1]
@@ -100,7 +108,7 @@ def _or_another_torch(case: AdviceCase) -> str | None:
 
 def _from_the_torch_index(case: AdviceCase) -> str | None:
     project, release, label = (case.groups[name] for name in ("project", "release", "label"))
-    if not case.has_x86_wheels:
+    if not case.is_published(release, CudaVersion.from_label(label)):
         return None
     return case.command(InstallPlan([PlannedPackage(project, f"{release}+{label}", origin_on_the_torch_index(label))]))
 
@@ -160,6 +168,7 @@ FIELDS: dict[str, Callable[[AdviceCase], str | None]] = {
     "torch_for_the_driver": _torch_for_the_driver,
     "torch_for_that_cuda": _torch_for_that_cuda,
     "cuda_build_of_torch": _cuda_build_of_torch,
+    "first_default_with_cuda": _first_default_with_cuda,
     "or_another_torch": _or_another_torch,
     "from_the_torch_index": _from_the_torch_index,
     "torch_again": _torch_again,

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from knowngood.data import packages
 from knowngood.diagnose.hosts import Host
 from knowngood.fetch.places import Places, local_path
-from knowngood.fetch.uv import ConflictError
+from knowngood.fetch.uv_errors import ConflictError
 from knowngood.redaction import shows_a_secret
 from knowngood.resolve.builds import plan_rebuild
 from knowngood.resolve.dependencies import Dependencies

@@ -8,6 +8,7 @@ from knowngood.config.values import select_versions
 from knowngood.data import packages
 from knowngood.data.packages import KnownPackage
 from knowngood.diagnose.check import PackageDiagnosis
+from knowngood.platforms import HOST, X86_64, judged
 from knowngood.resolve.builds import SourceBuild, plan_rebuild
 from knowngood.resolve.commands import one_line
 from knowngood.resolve.installers import PIP
@@ -26,6 +27,11 @@ from knowngood.results.offers import wheel_offers
 from knowngood.versions import TorchVersion, numbers
 
 CHECK_ENV = "knowngood check --env"
+
+
+def for_the_platform() -> str:
+    """The option that keeps one of our commands to the platform of this answer."""
+    return "" if judged() == HOST else f" --platform {judged().name}"
 
 
 def with_command(words: str, plan: InstallPlan, target: Target) -> str:
@@ -76,7 +82,9 @@ def with_its_fix(diagnosis: PackageDiagnosis, target: Target, atlas: Atlas) -> P
         release = metadata.version.partition("+")[0] or None
         fix = refit(metadata.known, release, target, atlas) + or_another_torch(mismatch.torches, target)
     elif mismatch.torches:
-        fix = f"install a torch that it fits:\n  {torch_command(TorchVersion(mismatch.torches[-1]), target)}"
+        newest = mismatch.torches[-1]
+        build = next(iter(builds_that_suit(newest, target)), TorchVersion(newest))
+        fix = f"install a torch that it fits:\n  {torch_command(build, target)}"
     else:
         fix = f"install torch:\n  {install_command(target, ('torch', ''))}"
     findings = []
@@ -167,8 +175,8 @@ def _other_release(package: KnownPackage, target: Target) -> str:
     if not torch:
         return f"{words}:\n  {CHECK_ENV}"
     paired = select_versions(torch.release, list(package.releases))
-    if package.wheels == "unpinned" or not paired:
-        return f"{words}:\n  knowngood lookup {shlex.quote(name)} --torch {shlex.quote(str(torch))}"
+    if package.wheels == "unpinned" or not paired or (judged() != X86_64 and not package.compares_cuda):
+        return f"{words}:\n  knowngood lookup {shlex.quote(name)} --torch {shlex.quote(str(torch))}{for_the_platform()}"
     torch = replace(torch, release=paired[-1])
     # Its builds for other CUDAs have the same number.
     wheel = PlannedPackage(name, package.releases[torch.release], origin_of(torch), reinstalls=True)

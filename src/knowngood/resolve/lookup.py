@@ -8,14 +8,16 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from knowngood.config.values import select_versions
-from knowngood.data import packages
+from knowngood.data import facts, packages
 from knowngood.data.symbol_index import load_index
 from knowngood.diagnose.check import PackageFinding, check
 from knowngood.diagnose.hosts import AssumedHost, LoadCheck
+from knowngood.diagnose.other_machine import unread_libraries
 from knowngood.errors import UnavailableError
 from knowngood.fetch import settings
 from knowngood.fetch.places import Places
 from knowngood.frozen import Frozen
+from knowngood.platforms import judged, judges_another_machine
 from knowngood.progress import Progress
 from knowngood.requirements import name_of
 from knowngood.resolve.commands import render
@@ -131,7 +133,7 @@ class _WheelLookup:
             origin = self._installed.origin.address
             return [f"the {name} here came from {origin}, so it was not looked for on the default index"]
         if not releases.wheels:
-            return [f"no index has a Linux wheel of {name} with compiled code"]
+            return [f"no index has a Linux wheel of {name} for {judged().machine} with compiled code"]
         newest = releases.wheels[-1].version
         which = f"{self._wanted} for Python {self._python}" if self._python else self._wanted
         pythons = ", ".join(releases.pythons_of(newest))
@@ -238,6 +240,8 @@ def torches_meant_by(query: Query) -> list[TorchVersion]:
 def _build_for(release: str, toolkit: CudaVersion | None, machine: Target) -> TorchVersion | None:
     """As in a cell: the default build where its major is the toolkit's, and else the nearest to the toolkit."""
     builds = builds_that_suit(release, machine)
+    if facts.default_torch_lacks_cuda(release) and not (builds or toolkit or machine.gpu):
+        return TorchVersion(release)
     if toolkit:
         builds = [build for build in builds if (cuda_of(build) or CudaVersion(0, 0)).major == toolkit.major]
         builds.sort(key=lambda build: (bool(build.build), build.cuda != toolkit))
@@ -251,6 +255,8 @@ def _cautions(examined: LoadCheck) -> list[str]:
         lacking += attempt.outside_libraries
         lacking += [version for version, *_ in attempt.resolution.missing_versions]
     notes = []
+    if judges_another_machine():
+        lacking += unread_libraries(soname for attempt in examined.attempts for soname in attempt.resolution.assumed)
     if lacking:
         notes.append(
             f"it also needs {', '.join(dict.fromkeys(lacking))}, which its dependencies or the machine must have"

@@ -4,7 +4,7 @@ from knowngood.addresses import without_login
 from knowngood.causes import Cause
 from knowngood.data.wheel_sources import sources_to_name
 from knowngood.diagnose.torch_symbols import uses_cxx11_abi
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import judged
 from knowngood.redaction import redact
 from knowngood.requirements import name_of
 from knowngood.resolve.torch_builds import cuda_of
@@ -28,7 +28,7 @@ def filled(template: str, version: str, torch: TorchVersion, cuda: CudaVersion, 
         cuda_major=cuda.major,
         abi="TRUE" if is_cxx11 else "FALSE",
         python=f"cp{python.replace('.', '')}",
-        machine=PLATFORM.machine,
+        machine=judged().machine,
     )
 
 

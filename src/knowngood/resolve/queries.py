@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from knowngood.config.values import value_matches
 from knowngood.data import facts
+from knowngood.platforms import AARCH64, judged
 from knowngood.requirements import allows_python
 from knowngood.resolve.target import Target
 from knowngood.resolve.torch_builds import cuda_of, is_default_build, suits_the_machine
+from knowngood.results.gpus import ONLY_IN_ARM_MACHINES
 from knowngood.results.lookup import Query
 from knowngood.versions import CudaVersion, TorchVersion, minor_of, numbers
-
-_ONLY_IN_ARM_MACHINES = ("5.3", "6.2", "7.2", "8.7", "11.0", "12.1")
 
 
 def target_of(query: Query) -> Target:
@@ -36,8 +36,10 @@ def why_it_does_not_suit(release: str, query: Query) -> str | None:
     """For the default build of this torch, on the machine that the query describes."""
     torch, machine = TorchVersion(release), target_of(query)
     cuda, python = cuda_of(torch), minor_of(query.get("python", ""))
-    if machine.gpu in _ONLY_IN_ARM_MACHINES:
-        return "this GPU comes only in Arm machines, and the atlas's results are from x86_64"
+    if machine.gpu in ONLY_IN_ARM_MACHINES and judged() != AARCH64:
+        return f"this GPU comes only in Arm machines, and these results are for {judged().name}"
+    if facts.default_torch_lacks_cuda(release):
+        return f"its default build for {judged().machine} has no CUDA"
     if python and not allows_python(facts.torch_pythons(release), python):
         return f"it has no wheel for Python {python}"
     if cuda and numbers(query.get("cuda", "")) and CudaVersion.parse(query["cuda"]).major != cuda.major:

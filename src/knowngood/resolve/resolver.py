@@ -10,7 +10,7 @@ from knowngood.diagnose.hosts import AssumedHost, Host
 from knowngood.diagnose.torch_symbols import describe_releases
 from knowngood.errors import UnavailableError
 from knowngood.fetch.places import Places
-from knowngood.fetch.uv import ConflictError
+from knowngood.fetch.uv_errors import ConflictError
 from knowngood.progress import Progress
 from knowngood.requirements import allows, name_of
 from knowngood.resolve.conflicts import Conflict, Remedies, needed_by, unmeetable_requirements

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from knowngood.data.facts import OLDEST_ON_CONDA
 from knowngood.model import CellResult
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import judged
 from knowngood.resolve.builds import plan_from_cell
 from knowngood.resolve.commands import conda_command, install_command, render
 from knowngood.resolve.fixes import torch_command
@@ -70,7 +70,7 @@ def install_toolkit(cuda: CudaVersion | None) -> str:
         return f"# install CUDA {cuda}, and set CUDA_HOME to it"
     version = cuda or "\"$(python -c 'import torch; print(torch.version.cuda)')\""
     # torch looks for the headers in $CUDA_HOME/include, and conda keeps them elsewhere.
-    headers = f"$CONDA_PREFIX/{PLATFORM.cuda_target}/include"
+    headers = f"$CONDA_PREFIX/{judged().cuda_target}/include"
     variables = f'CUDA_HOME="$CONDA_PREFIX" CPATH="{headers}${{CPATH:+:$CPATH}}"'
     return f"{conda_command(['cuda-toolkit='])}{version} && export {variables}"
 

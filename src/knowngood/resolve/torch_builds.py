@@ -11,6 +11,8 @@ from knowngood.versions import NIGHTLY, CudaVersion, TorchVersion, minor_of, num
 
 
 def is_default_build(torch: TorchVersion) -> bool:
+    if torch.is_cpu:
+        return facts.default_torch_lacks_cuda(torch.release)
     return not torch.build or bool(torch.cuda and torch.cuda == facts.default_torch_cuda(torch.release))
 
 

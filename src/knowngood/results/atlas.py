@@ -16,11 +16,13 @@ from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
 from knowngood.frozen import Frozen
 from knowngood.model import NOT_TRIED, ON_ANOTHER_TORCH, CellResult, Results
+from knowngood.platforms import judged
 from knowngood.redaction import Secrets
 from knowngood.requirements import allows
 from knowngood.resources import ATLAS
 from knowngood.results.atlas_wheels import IMPORTS, WheelResults, read_wheel_results
 from knowngood.results.lookup import Answer, Query, look_up, value_of
+from knowngood.results.one_platform import platforms_of
 from knowngood.results.store import RESULTS
 from knowngood.results.upgrade import upgraded
 from knowngood.verdicts import GOOD, Required, Verdict
@@ -134,14 +136,15 @@ class Atlas:
     def wheels(self, package: str) -> WheelResults | None:
         """The results of a package that is installed from wheels."""
         path = self._imports_paths.get(canonicalize_name(package))
-        return read_wheel_results(path) if path else None
+        results = read_wheel_results(path) if path else None
+        return results if results and results.platform == judged().name else None
 
     def entry(self, package: str) -> AtlasEntry | None:
         """The results of a package that is built from source."""
         path = entry_paths(self.folder).get(canonicalize_name(package))
         if not path:
             return None
-        entry = read_entry(path)
+        entry = _for_the_judged_platform(read_entry(path))
         if self.folder == ATLAS or not entry.ported:
             return entry
         # The stored `knowngood patch` commands would read the built-in atlas.
@@ -150,6 +153,14 @@ class Atlas:
         for cell in entry.ported.cells:
             cells.append(cell.but(patch_sources=[command + option for command in cell.patch_sources]))
         return entry.but(ported=entry.ported.but(cells=cells))
+
+
+def _for_the_judged_platform(entry: AtlasEntry) -> AtlasEntry:
+    """Its settings and its port hold everywhere. Its results do not."""
+    if platforms_of(entry.cells) <= {judged().name}:
+        return entry
+    ported = entry.ported.but(cells=[]) if entry.ported else None
+    return entry.but(cells=[], never_tested=[], ported=ported)
 
 
 def find_package(text: str, atlas: Path) -> AtlasQuery:

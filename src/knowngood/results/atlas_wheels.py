@@ -10,6 +10,7 @@ from knowngood.files import parse_json_document
 from knowngood.finding import Finding
 from knowngood.frozen import Frozen
 from knowngood.model import FORMAT
+from knowngood.platforms import X86_64
 from knowngood.results.store import json_by_rows
 from knowngood.versions import numbers
 
@@ -81,6 +82,7 @@ class TorchSearch(Frozen):
 class WheelResults(Frozen):
     format: int = FORMAT
     wheels_of: str  # the package
+    platform: str = X86_64.name
     note: str = ""
     conda: list[str] = []  # conda-forge's packages with the libraries that a machine must have for it
     has_first_use: bool = False
@@ -116,7 +118,9 @@ class WheelResults(Frozen):
         return sorted(torches, key=numbers, reverse=True)
 
     def as_json(self) -> str:
-        return json_by_rows({"format": self.format} | self.model_dump(mode="json", exclude_defaults=True))
+        return json_by_rows(
+            {"format": self.format, "platform": self.platform} | self.model_dump(mode="json", exclude_defaults=True)
+        )
 
 
 def read_wheel_results(path: Path) -> WheelResults:

@@ -15,6 +15,8 @@ from knowngood.versions import Arch, ArchList, CudaVersion
 NO_KNOWN_DRIVER = 10_000
 _OTHER_MAKER = re.compile(r"\b(amd|radeon|intel|arc|apple)\b", re.IGNORECASE)  # Intel has an A40 too
 _ADA = "8.9"
+ONLY_IN_ARM_MACHINES = ("5.3", "6.2", "7.2", "8.7", "11.0", "12.1")
+_BESIDE_A_GRACE = re.compile(r"(?i)\bG[HB] ?[23]00\b")  # which has the compute capability of a card for x86-64
 
 
 def _words(name: str) -> str:
@@ -37,6 +39,10 @@ def gpu_capability(name: str) -> str:
         if _words(model.removeprefix("RTX ").removeprefix("GTX ")) in words:
             return capabilities[model]
     raise _unknown_gpu(name, list(capabilities))
+
+
+def comes_only_in_arm_machines(name: str) -> bool:
+    return gpu_capability(name) in ONLY_IN_ARM_MACHINES or bool(_BESIDE_A_GRACE.search(name))
 
 
 def _capabilities_by_model() -> dict[str, str]:

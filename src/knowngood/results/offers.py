@@ -5,6 +5,7 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from knowngood.binary.archs import how_it_runs
+from knowngood.data import packages
 from knowngood.frozen import Frozen
 from knowngood.model import ON_ANOTHER_TORCH, CellResult
 from knowngood.requirements import allows_python, can_all_hold, name_of, range_for
@@ -128,6 +129,7 @@ def _offer_of_cell(cell: CellResult, entry: AtlasEntry) -> Offer:
         tested_at=cell.tested_at,
         lean=cell.lean,
         ported=atlas.is_ported(cell),
+        added=packages.named(name_of(entry.package)).wholes_of(atlas.release_of(cell, entry)),
         is_clean=not cell.why_not_clean,
         notes=[*notes, *atlas.limits_of(entry)],
     )

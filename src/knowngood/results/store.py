@@ -17,6 +17,7 @@ from knowngood.model import BuildRecord, CellResult, Results, axis_order
 from knowngood.own_files import require_replaceable, write_own
 from knowngood.results.gaps import with_gaps_described
 from knowngood.results.history import HISTORY, read_history
+from knowngood.results.one_platform import platforms_of, require_one_platform
 from knowngood.results.precedence import ResultOrigin, have_same_inputs, ran_on_a_gpu, standing
 from knowngood.results.upgrade import upgraded
 from knowngood.results.wheel_list import WHEELS, read_wheel_list
@@ -74,6 +75,8 @@ class Store:
 
     def combine(self, results: Results, cells: Iterable[CellResult], origin: ResultOrigin) -> Results:
         """Adds new results. Each competes with the stored one, and with any earlier GPU result for its inputs."""
+        cells = list(cells)
+        require_one_platform(results.cells, platforms_of(cells), self.path)
         merged = {cell.id: cell for cell in results.cells}
         for cell in cells:
             winner = standing(merged.get(cell.id), cell, origin)

@@ -19,7 +19,7 @@ from knowngood.layers import cache
 _DAY = 86400
 # KNOWNGOOD_CACHE may name a folder in which the user has a sources/ too, so only names of our own form are removed.
 _OUR_NAME = re.compile(
-    r"objects/[0-9a-f]{16}/|sources/([0-9a-f]{40,}$|\.partial-)|downloads/(git|repodata|wheels)/\.?[0-9a-f]{8}"
+    r"objects/[0-9a-f]{16}/|sources/([0-9a-f]{40,}$|\.partial-)|downloads/(git|repodata|wheels|replies)/\.?[0-9a-f]{8}"
     r"|installs/(builds|toolchains)/[0-9a-f]{16}$"
 )
 
@@ -75,7 +75,7 @@ def _prune_leftovers(older_than: float, removed_layers: Iterable[str]) -> None:
                 DockerEngine("prune").remove_base_image(layer)
     if _scratch_folders():  # a live run may be using any of the rest
         return
-    downloads = ("downloads/git/*", "downloads/repodata/*", "downloads/wheels/*")
+    downloads = ("downloads/git/*", "downloads/repodata/*", "downloads/wheels/*", "downloads/replies/*")
     for pattern in ("objects/*/*", "sources/*", "installs/*/*", *downloads):
         for path in cache_root().glob(pattern):
             is_ours = _OUR_NAME.match(path.relative_to(cache_root()).as_posix())

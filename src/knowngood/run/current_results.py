@@ -1,11 +1,14 @@
 """One project's stored results with their stale cells marked, for `lookup` and `explain`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from knowngood.errors import UsageError
 from knowngood.model import CellResult
+from knowngood.platforms import judged
 from knowngood.progress import Progress
+from knowngood.results.one_platform import platforms_of
 from knowngood.results.result_files import (
     ResultFile,
     by_project,
@@ -18,7 +21,10 @@ from knowngood.run.staleness import with_stale_cells_marked
 
 def known_cells(origin: str, config: Path, is_default_place: bool, progress: Progress) -> list[CellResult]:
     """`origin` is a file, folder or address. In the default place, `config` picks among several projects' results."""
-    files = [_compared_with_project(file, config, progress) for file in read_result_files(origin)]
+    files = _for_the_judged_platform(read_result_files(origin), progress)
+    if not files:
+        return []
+    files = [_compared_with_project(file, config, progress) for file in files]
     files = _one_project(by_project(files), config.name if is_default_place else None, progress)
     marked = with_older_ones_marked(files)
     older = [before.place for before, after in zip(files, marked, strict=True) if before.results != after.results]
@@ -26,6 +32,17 @@ def known_cells(origin: str, config: Path, is_default_place: bool, progress: Pro
         newer = ", ".join(file.place for file in files if file.place not in older) or "its later cells"
         progress.note(f"{', '.join(older)} was tested on an older source or other settings than {newer}")
     return standing_cells(marked)
+
+
+def _for_the_judged_platform(files: Sequence[ResultFile], progress: Progress) -> list[ResultFile]:
+    fitting = []
+    for file in files:
+        if others := platforms_of(file.results.cells) - {judged().name}:
+            other = min(others)
+            progress.note(f"{file.place} is for {other}, and does not count; --platform {other} asks about it")
+        else:
+            fitting.append(file)
+    return fitting
 
 
 def _compared_with_project(file: ResultFile, config: Path, progress: Progress) -> ResultFile:

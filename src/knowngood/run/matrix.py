@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from knowngood.model import CellResult
 from knowngood.plan.patching import keep_copies
 from knowngood.plan.planner import Plan
+from knowngood.platforms import HOST
 from knowngood.progress import Progress
+from knowngood.results.one_platform import require_one_platform
 from knowngood.results.store import Store
 from knowngood.run import cross_load, reuse, schedule
 from knowngood.run.boundaries import BoundarySearch
@@ -24,6 +26,7 @@ def run_matrix(plan: Plan, options: RunOptions, store: Store, progress: Progress
     Returns the ids of the cells that got a result. A budget or a search for boundaries can leave some without one.
     """
     store.require_usable()
+    require_one_platform(store.read().cells, {HOST.name}, store.path)
     keep_copies(plan.project, store.folder)
     with Session(plan, options, progress) as session, _open_worker(session, store) as worker:
         known, pending = reuse.split_known_and_pending(session, store, worker)

@@ -55,8 +55,8 @@ def _is_worth_keeping(result: CellResult, planned: PlannedCell, config: Config) 
 def _engine_is_acceptable(cell: CellResult, planned: PlannedCell, session: Session) -> bool:
     if session.options.engine:
         return cell.engine == session.options.engine
-    # Without --engine, a container's result is always good. Testing that first avoids connecting to Docker.
-    return cell.engine == "docker" or session.engine_for(planned).name == "host"
+    # Without --engine, an isolated cell's result is always good. Testing that first avoids connecting to Docker.
+    return cell.engine in ("docker", "sandbox") or session.engine_for(planned).name == "host"
 
 
 def stored_record(planned: PlannedCell, config: Config, store: Store) -> BuildRecord | None:

@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from knowngood import process
@@ -24,10 +24,13 @@ from knowngood.fetch import containers
 from knowngood.files import cache_root, digest_of, remove_tree
 from knowngood.layers import cache, image, sanitizer, system
 from knowngood.layers.provision import Provisioner
+from knowngood.plan.machine_lock import machine_layer
 from knowngood.plan.planner import Plan, PlannedCell
 from knowngood.progress import Progress
-from knowngood.run.cache_cleanup import is_live, live_scratch
+from knowngood.run.cache_cleanup import live_scratch
 from knowngood.run.cache_limit import CacheLimit
+from knowngood.run.isolation import isolating_engine
+from knowngood.sizes import limit_from_environment
 from knowngood.sources.snapshot import Snapshot
 from knowngood.versions import CudaVersion
 
@@ -38,7 +41,7 @@ class RunOptions:
     jobs: int | None = None
     use_cache: bool = True
     confirm_imports: bool = False
-    cache_limit: int | None = None  # in bytes
+    cache_limit: int | None = field(default_factory=limit_from_environment)  # in bytes
     scheduler: str | None = None  # a Dask scheduler's address
     needs_gpu: bool = False  # an engine that can't pass the GPU to a cell is then an error
     deadline: float | None = None  # by time.monotonic; no cell starts after it
@@ -99,23 +102,26 @@ class Session:
 
     @functools.cached_property
     def _default_engine(self) -> Engine:
-        """Docker if it answers. Otherwise the host, where that is safe."""
+        """One that isolates. Otherwise the host, where that is safe."""
         if self.options.engine == "host":
             return self._host
         try:
-            docker = DockerEngine(self.scratch.name)
-            docker.remove_leftovers(is_live)
+            wanted = self.options.engine or ("docker" if self.config.base else None)
+            engine = isolating_engine(wanted, self.scratch.name, self._stack, self.progress)
         except UnavailableError as error:
             if obstacle := self._obstacle_to_host_fallback(error):
                 raise obstacle from None
             self.progress.note(f"{error.message}; building on this machine instead, without isolation")
             return self._host
-        self._docker = docker
-        self._check_engine(docker)
-        return docker
+        if isinstance(engine, DockerEngine):
+            self._docker = engine
+        elif self.config.base:
+            raise UsageError("`base` names a container image, which the sandbox can't run", "pass --engine docker")
+        self._check_engine(engine)
+        return engine
 
     def _obstacle_to_host_fallback(self, error: UnavailableError) -> KnowngoodError | None:
-        """The error to raise if Docker is unavailable and the build must not quietly run on the host."""
+        """The error to raise if no engine isolates, and the build must not quietly run on the host."""
         if self.options.engine or self.config.base:
             return error
         if self.config.source.is_foreign:
@@ -161,9 +167,9 @@ class Session:
         if not planned.needs_host:
             return self._default_engine
         lacks_consent = self.config.source.is_foreign and self.options.engine != "host"
-        if self.options.engine == "docker" or lacks_consent:
+        if self.options.engine in ("docker", "sandbox") or lacks_consent:
             raise UsageError(
-                f"{planned.cell.id} uses this machine's own compiler or Python, which no container can",
+                f"{planned.cell.id} uses this machine's own compiler or Python, which no container or sandbox can",
                 "pass --engine host",
             )
         return self._host
@@ -189,7 +195,8 @@ class Session:
         if not gpu:
             return None
         try:
-            spec = sanitizer.pin(CudaVersion.parse(gpu.cuda).major)
+            major = CudaVersion.parse(gpu.cuda).major
+            spec = machine_layer(sanitizer.question(major), functools.partial(sanitizer.pin, major), self.progress)
             self.keep(spec.name)
             return self.provisioner.ensure(spec)
         except UnavailableError as error:

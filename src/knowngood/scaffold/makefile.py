@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 
-_SHELL = {"uname": "Linux", "uname -s": "Linux", "uname -m": PLATFORM.machine, "which nvcc": "nvcc"}
+_SHELL = {"uname": "Linux", "uname -s": "Linux", "uname -m": HOST.machine, "which nvcc": "nvcc"}
 _REFERENCE = re.compile(r"\$[({]([^(){}]*)[)}]")  # an innermost one
 _ASSIGNMENT = re.compile(r"(?:override |export )?([\w.-]+)\s*([:?+]?)=\s*(.*)")
 _CONDITION = re.compile(r"if(n?)(eq|def)\s*(.*)")

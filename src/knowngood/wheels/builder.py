@@ -9,7 +9,7 @@ from pathlib import Path
 from knowngood.files import digest_of, file_sha256, remove_tree
 from knowngood.finding import Finding
 from knowngood.plan.patching import texts_of
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.results.wheel_list import ServedCell, Wheel, combination_of, digest_of_inputs
 from knowngood.run.session import Session
 from knowngood.verdicts import Verdict
@@ -94,7 +94,7 @@ class WheelBuilder:
         """Pack the wheel into package indexes under `scratch` that hold nothing else."""
         patches = texts_of(self._session.plan.project)
         # auditwheel reads the platform from a wheel, so a quick one comes first.
-        draft = pack(build, name, f"linux_{PLATFORM.machine}", patches, scratch / "draft", fast=True)
+        draft = pack(build, name, f"linux_{HOST.machine}", patches, scratch / "draft", fast=True)
         platform = libraries.platform_tag(draft, brought)
         file = pack(build, name, platform, patches, scratch, fast=False)
         metadata = metadata_of(build, name)

@@ -16,7 +16,7 @@ from knowngood.causes import Cause
 from knowngood.diagnose.assumed_torch import TORCH_SONAME
 from knowngood.files import cache_root, walk_files
 from knowngood.finding import Finding
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.versions import numbers
 from knowngood.wheels.green_builds import GreenBuild
 
@@ -27,8 +27,8 @@ _GLIBC_OF_GCC_12 = (2, 35)
 
 @functools.cache
 def _of_every_distribution() -> set[str]:
-    policies = WheelPolicies(libc=Libc.GLIBC, arch=Architecture(PLATFORM.machine))
-    return {Path(PLATFORM.loader).name, *(soname for policy in policies for soname in policy.whitelist)}
+    policies = WheelPolicies(libc=Libc.GLIBC, arch=Architecture(HOST.machine))
+    return {Path(HOST.loader).name, *(soname for policy in policies for soname in policy.whitelist)}
 
 
 def bundled_libraries(build: GreenBuild) -> Iterator[Finding]:
@@ -57,7 +57,7 @@ def lacking_libraries(build: GreenBuild, brought: Collection[str]) -> Iterator[F
 def platform_tag(wheel: Path, brought: Collection[str]) -> str:
     """The oldest manylinux whose policy the wheel keeps to, and else plain Linux."""
     excluded = frozenset({*brought, *DRIVER_LIBRARIES} - _of_every_distribution())
-    machine = Architecture(PLATFORM.machine)
+    machine = Architecture(HOST.machine)
     audit = analyze_wheel_abi(Libc.GLIBC, machine, wheel, excluded, disable_isa_ext_check=False, allow_graft=False)
     return str(audit.overall_policy.name)
 

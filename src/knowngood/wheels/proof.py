@@ -21,13 +21,13 @@ from knowngood.diagnose.log_text import shorten
 from knowngood.diagnose.symbols import distinct
 from knowngood.engines.protocol import Command
 from knowngood.errors import UnavailableError
-from knowngood.fetch.uv import ConflictError
+from knowngood.fetch.uv_errors import ConflictError
 from knowngood.finding import Finding
 from knowngood.layers.requirements import installed_by, unmet
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.messages import Failure, InstallJob, InstallReport
 from knowngood.plan import dependencies
-from knowngood.platforms import PLATFORM
+from knowngood.platforms import HOST
 from knowngood.results.wheel_list import Wheel
 from knowngood.run.cell_packages import with_dependencies
 from knowngood.run.session import Session
@@ -126,7 +126,7 @@ class UsersMachine:
         own_pip = required_packages(workspace, ["pip"])  # a system's Python may bundle none
         link_packages({*self._packages, *own_pip}, site, os.listdir(self._build.installed.folder))
         glibc = least_glibc(wheel.file.rpartition("-")[2])
-        if glibc > numbers(PLATFORM.glibc):
+        if glibc > numbers(HOST.glibc):
             (site / "glibc.pth").write_text(_CLAIMS_GLIBC.format("glibc {}.{}".format(*glibc)))
         return workspace.work(str(site.relative_to(workspace.folder)))
 
