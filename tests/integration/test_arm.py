@@ -1,7 +1,6 @@
 """aarch64 binaries, judged from x86-64. The truth is what the real aarch64 torch does with them under qemu."""
 
 import json
-import os
 import shutil
 import subprocess
 
@@ -59,12 +58,12 @@ def build(machine, folder):
     libraries = [f"-L{machine.site}/torch/lib", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
     libraries.append(machine.site / "nvidia/cu13/lib/libcudart.so.13")
     for argv in (
-        [*nvcc, "-c", "k.cu"],
+        [*nvcc, "--target-directory=x86_64-linux", "-c", "k.cu"],
         [machine.compiler, "-fPIC", "-c", "binding.cpp", "wrong.cpp", *headers],
         [machine.compiler, "-shared", "k.o", "binding.o", *libraries, "-o", "right.so"],
         [machine.compiler, "-shared", "k.o", "wrong.o", *libraries, "-o", "wrong.so"],
     ):
-        subprocess.run(argv, cwd=folder, check=True, env={"PATH": f"{toolkit}/bin:{toolkit}/nvvm/bin:{os.defpath}"})
+        subprocess.run(argv, cwd=folder, check=True)
     return folder / "right.so", folder / "wrong.so"
 
 

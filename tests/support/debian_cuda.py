@@ -140,7 +140,8 @@ def debian_packages(cuda, release):
             (root / "DEBIAN").mkdir()
             control = f"Package: {name}\nVersion: {release}.109-1\nArchitecture: amd64\nMaintainer: -\nDescription: -\n"
             (root / "DEBIAN/control").write_text(control)
-            subprocess.run(["dpkg-deb", "-Zxz", "-z0", "--build", root], check=True, capture_output=True)
+            packing = "-Zxz" if root.name in ("cuda-cudart", "cuda-thrust") else "-Znone"  # xz would take a minute
+            subprocess.run(["dpkg-deb", packing, "--build", root], check=True, capture_output=True)
             packages[name, f"{release}.109-1"] = root.with_name(f"{root.name}.deb").read_bytes()
     return packages
 

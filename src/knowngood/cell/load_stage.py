@@ -182,7 +182,9 @@ def _of_another_packages_library(error: Failure, installed: InstalledBuild, cont
     failing = re.search(r"([^/\s]+\.so[.\d]*): undefined symbol", error.text)
     if not failing or any(os.path.basename(artifact.path) == failing[1] for artifact in installed.artifacts):
         return []
-    return logs.explain_lines(error.text.splitlines(), replace(context, built_here=False))
+    fix = f"use another torch, or another release of the package that has {failing[1]}"
+    findings = logs.explain_lines(error.text.splitlines(), replace(context, built_here=False))
+    return [finding.but(fix=fix) for finding in findings]
 
 
 def _note_if_unresolved(outcome: ImportOutcome, resolutions: Mapping[str, Resolution], observed: Observations) -> None:

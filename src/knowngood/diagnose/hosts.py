@@ -175,7 +175,7 @@ class Host:
             paths = {elf: str(site / package.name_of(elf)) for elf in package.binaries}
         folders = [os.path.dirname(path) for path in paths.values()]
         folders += [str(other.path.parent) for other in beside]
-        if _FINDS_NVIDIAS_WHEELS in map(name_of, package.metadata.requires):
+        if any(name_of(required) == _FINDS_NVIDIAS_WHEELS for required in package.metadata.requires):
             folders += view.glob(str(site), "nvidia/*/lib")
         own_names = {elf.path.name for elf in package.binaries}
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from knowngood.fetch import uv
+from knowngood.fetch.uv_errors import ConflictError
 from knowngood.layers.spec import LayerSpec
 from knowngood.requirements import allows, applicable, name_of
 from knowngood.versions import numbers
@@ -63,6 +64,6 @@ def resolve_beside(
             wanted.append(uv.placeholder("torch", installed["torch"], Path(folder)))
         else:
             excluded.insert(0, "torch")
-        with contextlib.suppress(uv.ConflictError):
+        with contextlib.suppress(ConflictError):
             return resolve(wanted, python, list(pins.values()), excluded)
         return resolve(wanted, python, torch_pins, excluded)

@@ -12,6 +12,7 @@ from pathlib import Path
 from knowngood.errors import UsageError
 from knowngood.fetch import sdists, uv
 from knowngood.fetch.index import IndexFile
+from knowngood.fetch.uv_errors import ConflictError
 from knowngood.files import digest_of
 from knowngood.layers import companions
 from knowngood.layers.requirements import Installed, Obstacle, resolve_beside, unmet
@@ -81,7 +82,7 @@ def find_obstacles(
     def can_resolve(requirements: Sequence[str], beside: Installed) -> bool:
         try:
             _choose_sdists([*required, *requirements], python, beside)
-        except uv.ConflictError:
+        except ConflictError:
             return False
         return True
 
@@ -122,7 +123,7 @@ def _choose_sdists(requirements: Sequence[str], python: str, installed: Installe
                 _write_placeholders(offered, read, Path(folder))
                 resolver = uv.Uv(releases_only=True, links=Path(folder) if offered else None)
                 resolved = resolve_beside(installed, [*requirements, *pre_releases], python, resolver.choose_versions)
-        except uv.ConflictError as conflict:
+        except ConflictError as conflict:
             to_offer = [name for name in conflict.lacking_wheels if name not in (*offered, "torch")]
             wanted_pre_releases = [f"{name}>=0.dev0" for name in conflict.pre_released]
             to_allow = [text for text in wanted_pre_releases if text not in pre_releases]
@@ -141,7 +142,7 @@ def _choose_sdists(requirements: Sequence[str], python: str, installed: Installe
         for name, version in unread:
             read[name, version] = _read_sdist(name, offered[name][version])
     message = f"{', '.join(requirements[:4])} could not be resolved, even after {len(read)} sdists were read"
-    raise uv.ConflictError(message, "name their versions in `build.requires`")
+    raise ConflictError(message, "name their versions in `build.requires`")
 
 
 def _write_placeholders(
@@ -167,12 +168,12 @@ def _read_sdist(name: str, file: IndexFile) -> _ReadSdist:
 def _with_build_requirements(sdist: _ReadSdist, python: str, installed: Installed, needed_by: Sequence[str]) -> Sdist:
     package = sdist.package
     if package.name in needed_by:
-        raise uv.ConflictError(f"{package.name} has no wheel, and can't be built without itself", "ask for a wheel")
+        raise ConflictError(f"{package.name} has no wheel, and can't be built without itself", "ask for a wheel")
     wanted = unmet(sdist.build_requires, python, installed)
     if not wanted:
         return Sdist(package=package)
     try:
         return Sdist(package=package, for_build=pin(wanted, python, installed, needed_by=[*needed_by, package.name]))
-    except uv.ConflictError as conflict:
+    except ConflictError as conflict:
         message = f"the build of its dependency {package.name} {package.version} can't be prepared: {conflict.message}"
-        raise uv.ConflictError(message, conflict.fix) from None
+        raise ConflictError(message, conflict.fix) from None
