@@ -1,7 +1,9 @@
 import tempfile
 from pathlib import Path
 
-from torchcodec.decoders import VideoDecoder
+from torchcodec import decoders
+
+VideoDecoder = getattr(decoders, "VideoDecoder", None) or decoders.SimpleVideoDecoder  # its name before 0.1
 
 # The first decoder calls operators of torch that the import does not. This is one grey frame.
 with tempfile.TemporaryDirectory() as folder:

@@ -44,6 +44,9 @@ class LoadCheck:
     def failures(self) -> list[LoadAttempt]:
         torch_is_cpu = bool(self.host.torch and self.host.torch.is_cpu)
         counting = failures_that_count(self.attempts, torch_is_cpu, self.package.metadata.is_published)
+        known = self.package.metadata.known
+        if known and known.imports:  # a module for another Python, in a package that need not import, fails nothing
+            counting = [each for each in counting if not each.other_python or each.file.split("/")[0] in known.imports]
         if not any(attempt.loads for attempt in self.attempts):
             return counting
         files = {attempt.file for attempt in counting}
