@@ -68,7 +68,7 @@ def test_a_module_for_another_python(library, tmp_path):
         ("a.so", lambda elf: elf[:20], "truncated"),
         ("a.so", lambda elf: b"", "not an ELF"),
         ("a.pyd", lambda elf: b"MZ" + elf, "not an ELF"),
-        ("a.so", lambda elf: elf[:18] + b"\xb7\0" + elf[20:], "AArch64"),
+        ("a.so", lambda elf: elf[:18] + b"\xf3\0" + elf[20:], "RISC-V"),
         ("a.whl", lambda elf: servers.wheel("a", "1", {"a.so": elf})[1][:5000], "truncated"),
         ("a.whl", lambda elf: servers.wheel("a", "1")[1], "holds no Linux library"),
         ("a.whl", lambda elf: servers.wheel("a", "1", {"../a.so": elf})[1], "outside"),
