@@ -15,7 +15,7 @@ MAKE = {"run": "make", "artifacts": "libk.so"}
 
 def rows_missing_from(answer, of_torch):
     reasons = " ".join(step["why"] for step in answer["steps"])
-    own = [row for row in rows() if row["name"].startswith(("AT", "TH")) == of_torch]
+    own = [row for row in rows() if row["name"].startswith(("AT", "TH")) == of_torch and "c10d" not in row["name"]]
     return [row["name"] for row in own if row["why"] not in reasons]
 
 
@@ -43,6 +43,26 @@ def test_cuda_13_and_cccl_3(project):
     for cell in project.run():
         values = f"lib.iterate((c_int * 2)(10_000, 100_000)), {larger}(1, 2), {larger}(float('nan'), 2)"
         assert computed(project, cell, values) == "321321 2.0 nan"
+
+
+def test_the_nccl_back_end_that_torch_2_16_dropped(project):
+    """Two headers stand for the two torches. The atlas's TransformerEngine has the port with the real one."""
+    folder = "torch/csrc/distributed/c10d"
+    back_end = "struct ProcessGroupNCCL { static const int id = %d; };"
+    code = f'#include <{folder}/ProcessGroupNCCL.hpp>\nextern "C" int id() {{ return c10d::ProcessGroupNCCL::id; }}\n'
+    project.write(
+        {
+            f"../old/{folder}/ProcessGroupNCCL.hpp": f"namespace c10d {{ {back_end % 1} }}",
+            f"../new/{folder}/nccl2/ProcessGroupNCCL.hpp": f"namespace c10d::nccl2 {{ {back_end % 2} }}",
+            "k.cu": code + KERNEL,
+        }
+    )
+    build = {**ONE_LIBRARY, "run": f"{ONE_LIBRARY['run']} -DUSE_C10D_NCCL -I{project.folder.parent}/$TORCH"}
+    project.configure(matrix={**PLAIN, "vars": {"TORCH": ["old", "new"]}}, build=build)
+    (step,) = fix(project, "--apply", "--engine", "host")["steps"]
+    assert (step["cause"], "torch 2.16" in step["why"]) == ("removed-api", True)
+    cells = project.run_by("TORCH", "--engine", "host")
+    assert [computed(project, cells[torch], "lib.id()") for torch in ("old", "new")] == ["1", "2"]
 
 
 def test_the_projects_own_symbols(project):
