@@ -5,15 +5,17 @@ import json
 import pytest
 from packaging.specifiers import SpecifierSet
 from support import servers
-from support.extensions import FROM_2_3_TO_2_7, FROM_2_8, UP_TO_2_2, write_files
+from support.extensions import FROM_2_3_TO_2_7, FROM_2_8, TAG, UP_TO_2_2, write_files
 from support.indexes import torch_wheel
 from support.project import WITH_TORCH, Project, knowngood, plan_of
 
 from knowngood.atlas import wheel_trials
+from knowngood.causes import Cause
 from knowngood.cli.main import main
 from knowngood.diagnose.hosts import AssumedHost
 from knowngood.fetch import index, settings
 from knowngood.fetch.places import Places
+from knowngood.finding import Finding
 from knowngood.progress import Progress
 from knowngood.resolve.releases import Releases
 from knowngood.resolve.wheel_fit import WheelLimits
@@ -132,6 +134,33 @@ def test_what_one_package_requires_of_another_is_tried_so_that_they_go_together(
     assert not (tmp_path / "ran").exists()
     answer = json.loads(knowngood("lookup", "ops", "engine", "--from", tmp_path / "atlas", "--json").stdout)
     assert answer["install"] == ["knowngood install torch==2.7.1 ops==1 engine==1 helper"]
+
+
+def test_a_long_run_of_broken_releases_is_crossed_in_growing_steps(refresh, server, tmp_path, monkeypatch):
+    server.serve_project("/simple", "fast", dict(servers.wheel("fast", str(v), tag=TAG) for v in range(1, 41)))
+    really_run = wheel_trials.WheelTrials.run
+
+    def fails_after_24(trials, wanted):
+        if int(wanted.release.version) <= 24:
+            return really_run(trials, wanted)
+        return wanted.result("import-failed", findings=[Finding.of(Cause.IMPORT_ERROR, "broken")]), wanted.release
+
+    monkeypatch.setattr(wheel_trials.WheelTrials, "run", fails_after_24)
+    configure(tmp_path, "fast")
+    refresh()
+    tried = {int(version): outcome[0] for version, outcome in outcomes(tmp_path, "fast").items()}
+    assert max(version for version in tried if tried[version] == "loads") == 24
+    assert len(tried) < 15
+
+
+def test_a_library_that_any_distribution_has_gives_no_red_where_this_machine_lacks_it(
+    refresh, server, extensions, tmp_path
+):
+    files = {"viewer/_C.so": extensions.library(FROM_2_3_TO_2_7, "libnuma.so.99")}
+    server.serve_project("/simple", "viewer", dict([extensions.wheel("viewer", "1", FROM_2_3_TO_2_7, more=files)]))
+    configure(tmp_path, "viewer")
+    assert "needs libnuma.so.99, which this machine lacks" in "".join(refresh(status=3))
+    assert outcomes(tmp_path, "viewer") == {}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from support import servers
 from support.extensions import FROM_2_3_TO_2_7, FROM_2_8, UP_TO_2_2, Env, loading
 from support.indexes import torch_wheel
 from support.project import knowngood
@@ -25,6 +26,15 @@ def test_a_healthy_environment_gets_no_finding_no_request_and_no_import(venv, ex
     answer = check_env(venv.add(extensions.wheel("fine", "1", FROM_2_3_TO_2_7, more=more)), status=0)
     assert (loading(answer), answer["findings"], answer["plan"]) == ({"torch": True, "fine": True}, [], None)
     assert server.requests == []
+
+
+def test_nvidias_libraries_count_as_found_for_a_package_that_asks_cuda_pathfinder(venv, extensions, check_env):
+    library = extensions.library(FROM_2_3_TO_2_7, "libcutensor.so.2")
+    tensor = {"nvidia/cutensor/lib/libcutensor.so.2": extensions.compile("", "-Wl,-soname,libcutensor.so.2")}
+    venv.add(servers.wheel("nvidia_cutensor", "2", tensor), servers.wheel("cuda_pathfinder", "1"))
+    for name, requires in {"asks": ["cuda-pathfinder"], "does_not": []}.items():
+        venv.add(extensions.wheel(name, "1", FROM_2_3_TO_2_7, requires, {f"{name}/_C.so": library}))
+    assert loading(check_env(venv)).items() >= {"asks": True, "does-not": False}.items()
 
 
 @pytest.mark.parametrize("installer", ["uv", "pip"])

@@ -147,3 +147,11 @@ def test_explain_sees_that_a_checkout_hides_the_installed_package(venv, extensio
     error = subprocess.run([venv.python, "-Bc", "import fast"], cwd=checkout, capture_output=True, text=True).stderr
     said = " ".join(knowngood("explain", "--env", venv.folder, stdin=error, cwd=checkout).stdout.split())
     assert "hides the installed fast" in said and f"-e {checkout}" in said
+
+
+def test_a_part_of_a_package_brings_the_whole_in_its_own_version(extensions, server, install):
+    needs_the_whole = {"transformer_engine_torch/__init__.py": "import transformer_engine"}
+    part = extensions.wheel("transformer_engine_torch", "2", FITS, more=needs_the_whole)
+    server.serve_project("/simple", "transformer-engine-torch", dict([part]))
+    server.serve_project("/simple", "transformer-engine", dict(servers.wheel("transformer_engine", v) for v in "23"))
+    assert versions(install("transformer-engine-torch")) == {"transformer-engine-torch": "2", "transformer-engine": "2"}

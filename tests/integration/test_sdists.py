@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tarfile
+import textwrap
 import uuid
 from email.parser import HeaderParser
 from pathlib import Path
@@ -274,3 +275,17 @@ def test_known_switches_are_forced_for_the_project_unless_it_sets_them_and_never
     needing(project, "helper", before=before, build={"env": {"MAMBA_KEEP_CUDA_BUILD": "FALSE"}})
     cell = project.run_one(*HOST, env=sdists.env)
     assert (cell["verdict"], [cell["build_settings"][name] for name in names]) == ("loads", ["FALSE", "0", "1"])
+
+
+def test_a_wheel_that_adds_its_library_to_another_packages_folder_is_imported_there(project, sdists):
+    opens_it = "import ctypes; ctypes.CDLL(__path__[0] + '/parts/libk.so')"
+    sdists.wheel("whole", files={"whole/__init__.py": opens_it})
+    setup = """
+        import subprocess
+        from setuptools import setup
+        subprocess.check_call("nvcc -arch=sm_80 -shared -Xcompiler -fPIC k.cu -o whole/parts/libk.so", shell=True)
+        setup(name="part", version="1", packages=["whole.parts"], package_data={"": ["*.so"]})
+    """
+    project.write({"k.cu": KERNEL, "whole/parts/__init__.py": "", "setup.py": textwrap.dedent(setup)})
+    cell = project.configure(matrix=PLAIN, build={"requires": "whole", "imports": "whole"}).run_one(env=sdists.env)
+    assert (outcome(cell), cell["stages"]["import"]["status"]) == (("loads",), "passed")
