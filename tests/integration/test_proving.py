@@ -68,6 +68,16 @@ def test_pth_files_run_as_they_do_in_the_environment(venv, extensions, prove, en
     assert (proof["passed"], proof["imported"]) == (True, ["torch", "fast"])
 
 
+@pytest.mark.parametrize("variable", ["PYTHONPATH", "LD_LIBRARY_PATH"])
+def test_a_search_path_shows_its_modules_or_libraries_and_no_other_file(venv, extensions, prove, tmp_path, variable):
+    files = {"helper.py": "", "tools/__init__.py": "", "libhelper.so.1": extensions.compile("")}
+    home = write_files(tmp_path / "home", files | {".env": "", "notes.txt": "", "papers/draft.txt": ""})
+    needed = {"PYTHONPATH": ["helper.py", "tools"], "LD_LIBRARY_PATH": ["libhelper.so.1"]}[variable]
+    code = f"{LOADS_ITS_LIBRARY}import os\nseen = sorted(os.listdir('{home}'))\nassert seen == {needed}, seen"
+    venv.add(extensions.wheel("fast", "1", FITS, more={"fast/__init__.py": code}))
+    assert prove(venv.folder, "sandbox", status=0, **{variable: str(home)})["imported"] == ["torch", "fast"]
+
+
 def test_a_package_that_needs_a_gpu_is_not_proved(venv, extensions, prove):
     code = "raise RuntimeError('Found no NVIDIA driver on your system')"
     venv.add(extensions.wheel("fast", "1", FITS, more={"fast/__init__.py": code}))

@@ -4,9 +4,11 @@ All is read-only and at its own path, since .pth files, import hooks and run pat
 """
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from knowngood.binary.elf import LIBRARY_NAME
 from knowngood.engines.protocol import Mount
 from knowngood.environment.archives import archive_around
 from knowngood.environment.environment import Environment
@@ -15,6 +17,8 @@ from knowngood.environment.environment import Environment
 _SYSTEM = ("/usr", "/etc/alternatives", "/etc/ld.so.cache")
 _LOADERS_FOLDERS = (Path("/lib64"), Path("/lib"))
 _THE_CONTAINERS_OWN = {Path("/"), Path("/tmp")}
+_ONLY_FOR_LIBRARIES = re.compile(r"lib(32|64)?|.*-linux-gnu")
+_IMPORTED_OR_READ_BY_PYTHON = (".py", ".pyc", ".so", ".dist-info", ".egg-info")
 
 
 def mounts_for(paths: Iterable[str]) -> list[Mount]:
@@ -33,11 +37,18 @@ def mounts_for(paths: Iterable[str]) -> list[Mount]:
 
 def paths_read_by(environment: Environment) -> Iterator[str]:
     python, imports = environment.python, environment.imports
-    yield from (imports.prefix, python.home, os.path.dirname(os.path.realpath(python.executable)))
-    for entry in imports.entries:
-        yield str(archive_around(Path(entry)) or entry)
-    yield from (*environment.search_path, *library_folders(environment))
-    yield from (os.path.dirname(loaded.path) for loaded in environment.host.process.loaded)
+    own_folders = (imports.prefix, python.home, os.path.dirname(os.path.realpath(python.executable)))
+    yield from own_folders
+
+    def is_own(path: Path) -> bool:
+        return any(path.is_relative_to(folder) for folder in own_folders)
+
+    # PYTHONPATH and LD_LIBRARY_PATH may name any folder, the user's home too, so such a one is not shown whole.
+    for entry in map(Path, imports.entries):
+        yield from map(str, [entry] if is_own(entry) else _importable_in(entry))
+    of_torch = [os.path.dirname(loaded.path) for loaded in environment.host.process.loaded]
+    for folder in map(Path, {*environment.search_path, *library_folders(environment), *of_torch}):
+        yield from map(str, [folder] if is_own(folder) else _libraries_in(folder))
     for hook in imports.hooks.values():
         yield from hook.places
     for copy in environment.copies.values():
@@ -45,6 +56,31 @@ def paths_read_by(environment: Environment) -> Iterator[str]:
             yield str(copy.source_folder)
         if copy.distribution.is_editable or copy.elsewhere:
             yield from map(str, copy.modules.values())
+
+
+def _entries_of(folder: Path) -> list[Path]:
+    return list(folder.iterdir()) if folder.is_dir() and os.access(folder, os.R_OK) else []
+
+
+def _is_a_package(path: Path) -> bool:
+    return os.path.exists(path / "__init__.py")
+
+
+def _importable_in(entry: Path) -> list[Path]:
+    """A folder into which packages were installed is shown whole, and of any other only the modules and packages."""
+    if archive := archive_around(entry):
+        return [archive]
+    entries = _entries_of(entry)
+    if entry.is_file() or entry.suffix == ".egg" or any(path.suffix == ".dist-info" for path in entries):
+        return [entry]
+    return [path for path in entries if path.suffix in _IMPORTED_OR_READ_BY_PYTHON or _is_a_package(path)]
+
+
+def _libraries_in(folder: Path) -> list[Path]:
+    """A folder such as lib64 is shown whole, since libraries keep their plug-ins and data there."""
+    if _ONLY_FOR_LIBRARIES.fullmatch(folder.name) or _is_a_package(folder):
+        return [folder]
+    return [path for path in _entries_of(folder) if LIBRARY_NAME.search(path.name)]
 
 
 def library_folders(environment: Environment) -> list[str]:
