@@ -1,5 +1,6 @@
 """This repository's sessions. Another project needs only `knowngood.nox.register()`."""
 
+import os
 from collections.abc import Sequence
 
 import nox
@@ -50,7 +51,8 @@ def bench(session: nox.Session) -> None:
 
 
 def pytest(session: nox.Session, *arguments: str) -> None:
-    session.run("pytest", "--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile", *arguments)
+    workers = min((os.cpu_count() or 1) + 1, 4)  # one more than the cores, since tests often wait for a container
+    session.run("pytest", f"--numprocesses={workers}", "--dist=loadfile", *arguments)
 
 
 @nox.session(default=False)
