@@ -11,7 +11,7 @@ LIMIT_VARIABLE = "KNOWNGOOD_CACHE_LIMIT"
 def byte_size(text: str, origin: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(i?)B?", text, re.IGNORECASE)
     if not match:
-        raise UsageError(f"{origin}: {text!r} is not a size such as 20GB")
+        raise UsageError(f"{origin}: {text!r} is not a size", "write it as 20GB or 500MB")
     number, unit, binary = match.groups()
     base = 1024 if binary else 1000
     power = {"M": 2, "G": 3, "T": 4}[unit.upper()]

@@ -71,12 +71,15 @@ def test_check_agrees_with_the_real_import(machine, tmp_path):
     right, wrong = build(machine, tmp_path)
     vision = published_wheel("torchvision", "0.26.0", tmp_path)
     older_vision = published_wheel("torchvision", "0.20.1", tmp_path)
+    audio = published_wheel("torchaudio", "2.11.0", tmp_path)  # it uses dlopen, and is not linked to libdl
     shutil.unpack_archive(vision, machine.site, "zip")
+    shutil.unpack_archive(audio, machine.site, "zip")
     shutil.unpack_archive(older_vision, tmp_path / "older", "zip")
     done = machine.run(f"""
 import ctypes, platform, torch
 torch.ops.load_library({str(right)!r})
 torch.ops.load_library({str(machine.site / "torchvision/_C.so")!r})
+torch.ops.load_library({str(machine.site / "torchaudio/lib/libtorchaudio.abi3.so")!r})
 print(platform.machine(), torch.__version__, torch.ops.demo.twice(torch.ones(1)).item())
 for path in ({str(wrong)!r}, {str(tmp_path / "older/torchvision/_C.so")!r}):
     try:
@@ -87,7 +90,7 @@ for path in ({str(wrong)!r}, {str(tmp_path / "older/torchvision/_C.so")!r}):
     first, *undefined = done.stdout.splitlines() or pytest.fail(done.stderr)
     assert first == "aarch64 2.11.0+cu130 2.0"
 
-    for fitting in (right, vision):
+    for fitting in (right, vision, audio):
         answer = check(fitting, "--torch", "2.11", status=0)
         assert (answer["platform"], "sm_90" in answer["archs"]) == ("linux-aarch64", True)
     for failing, symbol in zip((wrong, older_vision), undefined, strict=True):
@@ -114,5 +117,8 @@ def test_lookup_reads_the_arm_wheels_and_takes_no_result_of_x86_64():
 
     (match,) = look_up("torchvision<0.27", "--torch", "2.11", "--gpu", "GB10")["matches"]
     assert (match["version"], match["verdict"], "aarch64" in match["file"]) == ("0.26.0", "links", True)
+    assert ("sm_80" in match["archs"], "sm_75" in match["archs"], match["notes"]) == (True, False, [])  # nvJPEG has it
+    (without_cuda,) = look_up("torchvision==0.24.1", "--torch", "2.9.1", "--gpu", "GH200", status=1)["failing"]
+    assert "it has no CUDA" in without_cuda["rule_detail"]
     assert look_up("torchsort", "--torch", "2.7")["matches"]
     assert not look_up("torchsort", "--torch", "2.7", "--require", "loads", *ARM, status=1)["matches"]

@@ -291,9 +291,11 @@ def test_no_secret_of_the_build_reaches_a_result_a_page_or_a_log(project):
 @pytest.mark.reaches_dependencies
 def test_doctor_names_each_fault_with_its_fix(project, server):
     env = {"DOCKER_HOST": f"unix://{project.folder}/none.sock", "UV_DEFAULT_INDEX": server.url}
+    env["KNOWNGOOD_CACHE_LIMIT"] = "plenty"
     checks = {
         check["name"]: check
         for check in json.loads(knowngood("doctor", "--json", cwd=project.folder, env=env, status=1).stdout)["checks"]
     }
     assert [checks[name]["ok"] for name in ("engine", "package index", "conda-forge")] == [False, False, True]
     assert all(check["fix"] for check in checks.values() if not check["ok"])
+    assert (checks["disk"]["ok"], "'plenty' is not a size" in checks["disk"]["detail"]) == (False, True)

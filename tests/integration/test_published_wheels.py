@@ -99,7 +99,7 @@ def test_refused_yanked_and_no_wheel_are_three_answers(extensions, server, look_
     private = ["--extra-index-url", f"{server.url}/private/"]
     assert "403" in notes("fast", *private)  # and the default index's is not offered in its place
     assert "yanked" in notes("withdrawn==1")
-    assert notes("source") == "no index has a Linux wheel of source with compiled code"
+    assert notes("source") == "no index has a Linux wheel of source for x86_64 with compiled code"
     # A bucket answers 403 for a page that it lacks, and shows its first page.
     server.serve("/private/", b"", "text/html")
     assert look_up("fast", "--torch", "2.7.1", *private)["matches"]

@@ -71,6 +71,23 @@ def test_what_stands_in_the_way_is_named(ask, arguments, torch, reason):
     assert (answer["matches"], reason in reasons(answer, torch)[0][1]) == ([], True), answer
 
 
+def test_what_was_never_tried_is_told_from_what_fails(ask):
+    def was_tried(*arguments):
+        return [each["was_tried"] for each in ask(*arguments, status=1)["failing"]]
+
+    assert was_tried("ops", "demo", "--torch", "2.11") == [True]
+    assert was_tried("ops", "demo", "--torch", "2.8") == was_tried("ops==1", "demo", "--torch", "2.9.1") == [False]
+
+
+def test_a_later_dependency_than_the_one_that_came_with_a_wheel_is_not_proved(ask, tmp_path):
+    results = wheel_results("capped", {"2.9.1": "1"})
+    tried = results.imports[0].but(installed={"numpy": "2.2.6"})
+    write_atlas(tmp_path / "atlas", [], [results.but(imports=[tried])])
+    assert ask("capped", "numpy>=2")["matches"]
+    answer = ask("capped", "numpy>=2.3", status=1)
+    assert (len(answer["unproved"]), "it came with numpy 2.2.6" in answer[""]) == (1, True)
+
+
 def test_a_requirements_file_limits_torch_and_the_releases(ask, tmp_path):
     text = "torch>=2.7  # ours\r\nengine\r\nnumpy<2\r\nabsent; sys_platform == 'win32'\r\n"
     (tmp_path / "my requirements.txt").write_bytes(text.encode("utf-16"))

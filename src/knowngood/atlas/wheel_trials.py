@@ -259,9 +259,9 @@ def _as_finding(error: ConflictError) -> Finding:
 
 
 def _as_installed(release: WheelRelease, environment: Environment) -> WheelRelease:
-    if release.libraries or release.archs:  # an earlier try has read it
-        return release
     package = environment.copies[release.name].package
+    if release.libraries or release.archs:  # earlier tries have corrected its range of torches
+        return release.but(archs=hardware.archs_of(package.binaries))
     own = {elf.path.name for elf in package.binaries} | {elf.soname for elf in package.binaries}
     needed = {name for elf in package.to_load for name in elf.needed} - own
     libraries = sorted(name for name in needed if not _ON_EVERY_MACHINE.match(name))

@@ -1,6 +1,7 @@
 """Which GPUs can run which device code."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,7 @@ CAPABILITIES = (
     "3.5", "3.7", "5.0", "5.2", "6.0", "6.1", "7.0", "7.5", "8.0", "8.6", "8.7", "8.9", "9.0", "10.0", "10.3", "11.0",
     "12.0", "12.1",
 )  # fmt: skip
+NVIDIA_SONAME = re.compile(r"lib(cu(blas|dnn|sparse|solver|fft|rand|pti|file)|nv(rtc|JitLink|shmem|jpeg)|nccl|npp)")
 _JETSONS = (53, 62, 72, 87, 101)  # their machine code and that of other GPUs are not interchangeable
 
 
@@ -46,6 +48,13 @@ def how_it_runs(archs: Iterable[str], capability: str) -> Literal["sass", "ptx"]
     if not fitting:
         return None
     return "ptx" if all(target.is_ptx for target in fitting) else "sass"
+
+
+def archs_of_package(libraries: Sequence[tuple[str, Sequence[GpuTarget]]]) -> list[str]:
+    """From each library's name and targets. A copy of nvJPEG runs on more GPUs than the package that ships it."""
+    own = [target for name, targets in libraries if not NVIDIA_SONAME.match(name) for target in targets]
+    targets = own or [target for _, targets in libraries for target in targets]
+    return list(dict.fromkeys(map(str, targets)))
 
 
 def gpus_that_run(targets: Collection[GpuTarget]) -> list[str]:

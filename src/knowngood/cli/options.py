@@ -93,7 +93,7 @@ def add_require(parser: argparse.ArgumentParser) -> None:
 
 def add_places(parser: argparse.ArgumentParser) -> None:
     text = "also take wheels from this page or folder; repeat it for more"
-    parser.add_argument("--find-links", metavar="PLACE", action="append", default=[], help=text)
+    parser.add_argument("-f", "--find-links", metavar="PLACE", action="append", default=[], help=text)
     text = "also take wheels from this index; repeat it for more"
     parser.add_argument("--extra-index-url", metavar="URL", action="append", default=[], help=text)
 

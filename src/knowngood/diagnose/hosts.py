@@ -18,7 +18,7 @@ from knowngood.data.symbol_index import load_index, qualified_name
 from knowngood.diagnose.assumed_torch import AssumedTorch, comes_with_some_torch, is_bundled
 from knowngood.diagnose.context import Context
 from knowngood.diagnose.load_attempts import LoadAttempt, doubt_about, failures_that_count, is_needed, without_echoes
-from knowngood.diagnose.other_machine import is_of_the_other_machine, may_be_on_the_other_machine
+from knowngood.diagnose.other_machine import is_of_the_other_machine, is_on_every_machine, may_be_on_the_other_machine
 from knowngood.diagnose.package import BinaryPackage
 from knowngood.diagnose.system_symbols import PYTHON_SYMBOL
 from knowngood.errors import BinaryError
@@ -271,7 +271,8 @@ class AssumedHost(Host):
         for need, needer in resolution.missing_symbols:
             if not (self.assumed.has_symbol(need, resolution.assumed) or may_be_on_the_other_machine(need, resolution)):
                 symbols.append((need, needer))
-        unchecked = [need.name for need, _ in resolution.missing_symbols if is_bundled(need)]
+        bundled = [need for need, _ in resolution.missing_symbols if is_bundled(need)]
+        unchecked = [need.name for need in bundled if not is_on_every_machine(need)]
         resolution = replace(resolution, missing_libraries=libraries, missing_symbols=symbols)
         return replace(super()._attempt(package, elf, resolution), unchecked=unchecked)
 

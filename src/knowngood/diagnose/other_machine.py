@@ -1,5 +1,8 @@
 """What is taken for granted of a machine with another processor, whose libraries can't be read here."""
 
+import contextlib
+import ctypes
+import functools
 import re
 from collections.abc import Iterable
 
@@ -10,8 +13,10 @@ from knowngood.diagnose.context import MissingSymbol
 from knowngood.diagnose.torch_symbols import is_torch_symbol
 from knowngood.platforms import judges_another_machine
 
-# A linker gives each of their symbols a version, so a symbol without one is not theirs.
 _ON_EVERY_LINUX = re.compile(r"ld-linux|lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+)\.so")
+_LOADED_BEFORE_ANY_EXTENSION = (
+    "libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libgcc_s.so.1", "libstdc++.so.6",
+)  # fmt: skip
 # auditwheel gives this name to a library that it copies into a wheel, so no machine has it.
 _GRAFTED = re.compile(r"-[0-9a-f]{8}[.\d]*\.so")
 
@@ -29,7 +34,25 @@ def unread_libraries(assumed: Iterable[str]) -> list[str]:
     return unread
 
 
+@functools.cache
+def _system_libraries() -> list[ctypes.CDLL]:
+    libraries = []
+    for soname in _LOADED_BEFORE_ANY_EXTENSION:
+        with contextlib.suppress(OSError):
+            libraries.append(ctypes.CDLL(soname))
+    return libraries
+
+
+def is_on_every_machine(need: Need) -> bool:
+    """Such as dlopen, in a library that is not linked to libdl. The names are the same for every processor."""
+    for library in _system_libraries() if judges_another_machine() else []:
+        with contextlib.suppress(AttributeError):
+            library[need.name]
+            return True
+    return False
+
+
 def may_be_on_the_other_machine(need: Need, resolution: Resolution) -> bool:
     if not judges_another_machine() or need.version or is_torch_symbol(MissingSymbol(need.name)):
         return False
-    return bool(unread_libraries(resolution.assumed))
+    return is_on_every_machine(need) or bool(unread_libraries(resolution.assumed))

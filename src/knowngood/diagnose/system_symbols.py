@@ -3,6 +3,7 @@
 import functools
 import re
 
+from knowngood.binary.archs import NVIDIA_SONAME
 from knowngood.causes import Blame, Cause
 from knowngood.data import facts
 from knowngood.data.symbol_index import load_index, qualified_name
@@ -23,7 +24,6 @@ _OTHER_LIBRARIES = {
     r"cv::": "opencv_core", r"google::protobuf::": "protobuf", r"std::(experimental::)?filesystem::": "stdc++fs",
     r"__atomic_": "atomic",
 }  # fmt: skip
-NVIDIA_SONAME = re.compile(r"lib(cu(blas|dnn|sparse|solver|fft|rand|pti|file)|nv(rtc|JitLink|shmem|jpeg)|nccl|npp)")
 _STANDARD_CXX = re.compile(r"std(::|$)|__cxa_|__gxx_|_Z(T[VIST])?N?K?S[sdio]|_Z(n[wa]|d[la])")
 _BASIC_CXX = re.compile(
     r"__gxx_personality|std::(cout|cerr|ios_base::|terminate)|operator (new|delete)|.*__cxxabiv1|__cxa_(throw"

@@ -23,6 +23,7 @@ from knowngood.progress import Progress
 from knowngood.redaction import redact
 from knowngood.run.cache_cleanup import live_scratch
 from knowngood.run.isolation import isolating_engine, open_sandbox
+from knowngood.sizes import limit_from_environment
 
 _BYTES_FOR_ONE_CELL = 10 * 10**9
 
@@ -88,7 +89,8 @@ def _disk() -> str:
         raise UnavailableError(
             f"{free / 1e9:.1f} GB free at {cache_root()}; one torch with its toolkit takes up to 10", fix
         )
-    return f"{free / 1e9:.0f} GB free at {cache_root()}"
+    limit = limit_from_environment()
+    return f"{free / 1e9:.0f} GB free at {cache_root()}" + (f"; its limit is {limit / 1e9:g} GB" if limit else "")
 
 
 def _package_index() -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from knowngood.binary import fatbin
-from knowngood.binary.archs import how_it_runs
+from knowngood.binary.archs import archs_of_package, how_it_runs
 from knowngood.binary.elf import Elf, read_elf
 from knowngood.causes import Cause
 from knowngood.diagnose.check import PackageFinding
@@ -16,10 +16,7 @@ from knowngood.versions import CudaVersion
 
 
 def archs_of(binaries: Iterable[Elf]) -> list[str]:
-    archs: list[str] = []
-    for elf in binaries:
-        archs += map(str, fatbin.kernel_targets(elf))
-    return list(dict.fromkeys(archs))
+    return archs_of_package([(elf.path.name, fatbin.kernel_targets(elf)) for elf in binaries])
 
 
 def driver_runs(cuda: CudaVersion, gpu: Device | None) -> bool:

@@ -19,6 +19,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from knowngood.binary import fatbin
+from knowngood.binary.archs import archs_of_package
 from knowngood.binary.elf import LIBRARY_NAME, Elf, is_for_this_processor
 from knowngood.binary.outline import outline_of
 from knowngood.binary.plug_ins import plug_ins_of
@@ -31,6 +32,7 @@ from knowngood.files import cache_root, digest_of, file_sha256, write_atomically
 MAX_TEXT_BYTES = 16 << 20  # for METADATA, WHEEL and version.py
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA$")
 _TEXT_FILES = re.compile(r"[^/]+(\.dist-info/(METADATA|WHEEL)|/version\.py)$")
+_OUTLINE = "outline-2"  # raise the number when the folder's contents change
 _ARCHS = "archs.json"
 _PLUG_INS = "plug-ins.json"
 
@@ -115,10 +117,10 @@ def outline_folder(file: IndexFile, announce: Callable[[int], None]) -> Path:
     `announce` gets the number of bytes that must be read for it, and is not called for a cached folder.
     """
     key = _cache_key(file)
-    if key and _cached(key, "outline").is_dir():
-        return _cached(key, "outline")
+    if key and _cached(key, _OUTLINE).is_dir():
+        return _cached(key, _OUTLINE)
     with _opened(file, key) as wheel:
-        folder = _cached(key or _key_from_members(wheel, file), "outline")
+        folder = _cached(key or _key_from_members(wheel, file), _OUTLINE)
         if not folder.is_dir():
             _read_own_metadata(wheel, file)
             with _scratch_folder() as scratch:
@@ -142,7 +144,7 @@ def _write_outline(folder: Path, wheel: zipfile.ZipFile, file: IndexFile, announ
             members.append(member)
     announce(sum(member.compress_size for member in members))
 
-    archs: list[str] = []
+    device_code = []
     plug_ins = {}
     # Each library is reduced before the next is unpacked, so the disk holds only one of them whole.
     for path in archives.unpack_members(wheel, members, Path(file.filename), folder):
@@ -152,10 +154,10 @@ def _write_outline(folder: Path, wheel: zipfile.ZipFile, file: IndexFile, announ
             path.unlink()
             continue
         elf = Elf(path)
-        archs += map(str, fatbin.kernel_targets(elf))
+        device_code.append((path.name, fatbin.kernel_targets(elf)))
         plug_ins[path.name] = plug_ins_of(elf, library_names)
         path.write_bytes(outline_of(path))
-    write_atomically(folder / _ARCHS, json.dumps(list(dict.fromkeys(archs))))
+    write_atomically(folder / _ARCHS, json.dumps(archs_of_package(device_code)))
     write_atomically(folder / _PLUG_INS, json.dumps(plug_ins))
 
 

@@ -33,7 +33,10 @@ class Toolkits:
         return self._from_archive(cuda) or self._from_image(cuda, origin=None)
 
     def _from_folder(self, cuda: CudaVersion, folder: str) -> LayerSpec:
-        spec = system.toolkit_in(self._project.folder / Path(folder).expanduser())
+        path = self._project.folder / Path(folder).expanduser()
+        if not (path / "bin/nvcc").is_file():
+            raise UnavailableError(f"the folder given for CUDA {cuda} holds no bin/nvcc: {path}", "check `toolkits`")
+        spec = system.toolkit_in(path)
         if spec.version != str(cuda):
             raise UnavailableError(f"the folder given for CUDA {cuda} holds {spec.version}", "check `toolkits`")
         return spec

@@ -69,7 +69,7 @@ def _file_blocks(checked: CheckedPath) -> list[str]:
 def render_check(checked: CheckedPath) -> str:
     outcome = "problems" if checked.findings else "nothing is missing"
     conclusion = [
-        f"{outcome} against {checked.against}",
+        f"{outcome} against {checked.against}" if checked.against else outcome,
         _links(checked),
         '"links" is not "works": layouts and inline code can change while the symbols stay',
     ]

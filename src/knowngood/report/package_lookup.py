@@ -71,6 +71,8 @@ def render_package(
         )
         blocks.append(f"this takes the one that fits, and proves it:\n  {install_command([entry.package])}")
     elif not answer.matches:
+        if answer.never_tested and not answer.failing:
+            blocks.append(f"this builds it for your torch, and proves it:\n  {install_command([entry.package])}")
         blocks.append("the atlas builds from source; --wheels reads its published wheels instead")
     return paragraphs(*blocks, _how_to_install(commands))
 
@@ -88,7 +90,7 @@ def render_absence(wanted: str, entry: AtlasEntry | None, packages: Sequence[str
     absence = f"the atlas has no results for {wanted}"
     if judged() != X86_64:
         absence += f" on {judged().name}"
-    if alternatives:
+    elif alternatives:
         absence += f"; it has {', '.join(alternatives)}"
     return f"{wrapped(absence)}\n  to find out: knowngood init --pypi {shlex.quote(wanted)} && knowngood run"
 

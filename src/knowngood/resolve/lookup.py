@@ -34,6 +34,7 @@ from knowngood.versions import CudaVersion, TorchVersion, minor_of, numbers
 
 _SYMBOLS_EXPLAINED = 3
 _MOST_MISFITS = 6
+_ORIN = "8.7"
 
 
 class WheelAnswer(Frozen):
@@ -96,7 +97,8 @@ class _WheelLookup:
         self._target = here or Target(installer=with_indexes(PIP, places.indexes))
         self._installed = (self._target.installed or {}).get(name_of(wanted))
         self._torch_index = torch_index_for(self._torches[0]) if self._torches else None
-        limits = WheelLimits(self._python, gpu=query.get("gpu"))
+        self._gpu = query.get("gpu")
+        limits = WheelLimits(self._python, gpu=self._gpu)
         self._releases = Releases(
             name_of(wanted), places, limits, progress, self._installed, self._torch_index, imported
         )
@@ -106,8 +108,7 @@ class _WheelLookup:
         if not self._releases.installable(self._wanted.specifier):
             answers = WheelAnswers(notes=self._why_no_wheel())
         elif not self._torches:
-            note = "no torch in the symbol index is such a one; `check --env` reads an installed one"
-            answers = WheelAnswers(notes=[note])
+            answers = WheelAnswers(notes=[self._why_no_torch()])
         elif packages.named(self._releases.name).pinned_by_torch:
             answers = self._as_torch_requires()
         else:
@@ -121,6 +122,11 @@ class _WheelLookup:
             notes=[*candidates.refusals, *answers.notes, *candidates.notes],
             is_the_default_indexs=is_there and not (is_doubtful or comes_from_elsewhere),
         )
+
+    def _why_no_torch(self) -> str:
+        if self._gpu == _ORIN:
+            return "an Orin needs NVIDIA's torch for its JetPack; `knowngood install` works with that one"
+        return "no build of torch that we know suits this question; `check --env` reads an installed one"
 
     def _why_no_wheel(self) -> list[str]:
         """That an index refused, that it yanked the release, and that it has no wheel are three answers."""

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from knowngood.data.symbol_index import load_index
 from knowngood.frozen import Frozen
-from knowngood.requirements import allows, name_of, range_for
+from knowngood.requirements import allows, can_all_hold, name_of, range_for
 from knowngood.resolve.commands import install_command
 from knowngood.resolve.publisher_names import publishers_offer
 from knowngood.resolve.queries import is_asked_for, why_it_does_not_suit
@@ -27,6 +27,7 @@ from knowngood.versions import TorchVersion, minor_of, numbers
 # For a torch: the releases of one package that work with it, the best first, or else why there is none.
 Offering = Callable[[str], list[Offer] | str]
 _MOST_WITH_WHEELS_READ = 3
+_KNOWN_TO_WORK = "is known to work"
 
 
 class Combination(Frozen):
@@ -40,6 +41,7 @@ class Obstacle(Frozen):
     torch: str
     package: str
     reason: str
+    was_tried: bool = True  # else it may work all the same
 
 
 @dataclass(frozen=True)
@@ -130,15 +132,27 @@ def _add(torch: str, found: list[Offer] | Obstacle, question: TogetherQuestion, 
     if isinstance(found, Obstacle):
         answer.failing.append(found)
         return
+    doubts = [_doubts_about_dependencies(offer, question) for offer in found]
+    found = [offer.but(notes=[*own, *offer.notes]) for offer, own in zip(found, doubts, strict=True)]
     pins = [f"torch=={torch}"]
     for offer in found:
         pins += offer.pins
     command = install_command([*dict.fromkeys(pins), *question.arguments])
     cuda = cuda_of(TorchVersion(torch))
     combination = Combination(torch=torch, cuda=str(cuda) if cuda else None, packages=found, install=[command])
-    was_tried = any(offer.verdict for offer in found) and not question.unjudged
+    was_tried = any(offer.verdict for offer in found) and not (question.unjudged or any(doubts))
     is_proved = was_tried and all(_is_proved(offer, question.required) for offer in found)
     (answer.matches if is_proved else answer.unproved).append(combination)
+
+
+def _doubts_about_dependencies(offer: Offer, question: TogetherQuestion) -> list[str]:
+    """The installer took the newest that it could, so a dependency of a dependency may forbid a later one."""
+    doubts = []
+    for name in dict.fromkeys(map(name_of, [*question.requirements, *question.constraints])):
+        wanted, tried = question.allowed(name), offer.tried_with.get(name)
+        if tried and not can_all_hold(wanted.specifier & f"<={tried.partition('+')[0]}"):
+            doubts.append(f"it came with {name} {tried}, and its dependencies may not allow {wanted}")
+    return doubts
 
 
 def _is_proved(offer: Offer, required: Required | None) -> bool:
@@ -158,7 +172,8 @@ def _combine(torch: str, offerings: Mapping[str, Offering], question: TogetherQu
         offered = offering(torch)
         fitting = offered if isinstance(offered, str) else _fitting(offered, name, question)
         if isinstance(fitting, str):
-            return Obstacle(torch=torch, package=name, reason=fitting)
+            was_tried = fitting != offers.NEVER_TESTED and _KNOWN_TO_WORK not in fitting
+            return Obstacle(torch=torch, package=name, reason=fitting, was_tried=was_tried)
         choices[name] = fitting
     if (chosen := _first_that_agree(list(choices.values()), [])) is not None:
         return chosen
@@ -179,7 +194,7 @@ def _fitting(offered: list[Offer], name: str, question: TogetherQuestion) -> lis
     fitting, reasons = [], []
     for offer in offered:
         if offer.version and not allows(allowed, offer.version):
-            reasons.append(f"no release {allowed} is known to work; {offer.version} does")
+            reasons.append(f"no release {allowed} {_KNOWN_TO_WORK}; {offer.version} does")
         elif gpu and not offer.has_code_for(gpu):
             reasons.append(f"{offer.version} holds no code for this GPU")
         elif python and not offer.suits_python(python):

@@ -11,12 +11,13 @@ from typing import Self
 from knowngood.binary.archs import how_it_runs
 from knowngood.binary.elf import read_elf
 from knowngood.binary.outline import uses_torch_or_cuda
+from knowngood.data import facts, packages
 from knowngood.diagnose.hosts import AssumedHost, Host, LoadCheck
 from knowngood.diagnose.package import BinaryPackage, Metadata
 from knowngood.diagnose.system_symbols import RUNTIME_SONAME
 from knowngood.diagnose.torch_symbols import indexed_release, uses_cxx11_abi
 from knowngood.errors import BinaryError
-from knowngood.fetch import wheel_parts
+from knowngood.fetch import settings, wheel_parts
 from knowngood.fetch.index import IndexFile
 from knowngood.files import walk_files
 from knowngood.progress import Progress
@@ -99,6 +100,10 @@ class WheelJudge:
         links_torch = any(uses_torch_or_cuda(elf.path) for elf in package.binaries)
         if not (archs or links_torch or self.is_chosen_by_torch):
             return JudgedWheel(file, Fit.OTHER, LINKS_NO_TORCH)
+        if not archs and self._is_for_the_torch_without_cuda(file, host):
+            return JudgedWheel(
+                file, Fit.OTHER, "it has no CUDA, like PyPI's torch; PyTorch's index has a build with it"
+            )
         examined = host.examine(package)
         judged = JudgedWheel(file, Fit.FITS, "", package.metadata, examined, archs)
         if not examined.suits_torch:
@@ -106,6 +111,12 @@ class WheelJudge:
         if self._limits.glibc and any(attempt.resolution.missing_versions for attempt in examined.failures):
             return replace(judged, fit=Fit.OTHER)
         return self._for_the_gpus(judged)
+
+    def _is_for_the_torch_without_cuda(self, file: IndexFile, host: Host) -> bool:
+        """Such a torchvision links with a CUDA build of that torch too, and then lacks its operators on the GPU."""
+        if not (host.torch and host.cuda and facts.default_torch_lacks_cuda(host.torch.release)):
+            return False
+        return file.index == settings.default_index() and packages.named(self._name).wheels == "pinned"
 
     def as_imported(self, file: IndexFile, archs: Sequence[str], added: Sequence[str]) -> JudgedWheel:
         """For a release that the atlas has imported with this torch. Only its metadata is read."""

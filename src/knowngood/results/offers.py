@@ -3,6 +3,7 @@
 from typing import Literal
 
 from packaging.requirements import Requirement
+from pydantic import Field
 
 from knowngood.binary.archs import how_it_runs
 from knowngood.data import packages
@@ -15,6 +16,8 @@ from knowngood.results.atlas_wheels import WheelImport, WheelResults
 from knowngood.results.gpus import cautions
 from knowngood.verdicts import FAILED, GOOD, Verdict
 from knowngood.versions import TorchVersion, numbers
+
+NEVER_TESTED = "never tested"
 
 
 class Offer(Frozen):
@@ -34,6 +37,7 @@ class Offer(Frozen):
     requires: list[str] = []
     added: list[str] = []  # what it needs, and does not declare
     notes: list[str] = []
+    tried_with: dict[str, str] = Field({}, exclude=True)  # the version of each package that came with it
 
     @property
     def pins(self) -> list[str]:
@@ -85,6 +89,7 @@ def offer_of_wheel(tried: WheelImport, results: WheelResults) -> Offer:
         requires_python=release.requires_python,
         requires=release.requires,
         added=tried.added,
+        tried_with=tried.installed,
         notes=[*notes, *filter(None, [results.note])],
     )
 
@@ -99,7 +104,7 @@ def wheel_offers(results: WheelResults) -> dict[str, list[Offer]]:
 
 def why_no_wheel(results: WheelResults, torch: str) -> str:
     search = results.search(torch)
-    return search.why_none if search and search.why_none else "never tested"
+    return search.why_none if search and search.why_none else NEVER_TESTED
 
 
 def cells_by_torch(entry: AtlasEntry) -> dict[str, list[CellResult]]:
@@ -140,4 +145,4 @@ def why_no_build(cells: list[CellResult]) -> str:
     for cell in cells:
         if cell.verdict in FAILED and cell.findings:
             return f"{cell.findings[0].message} ({cell.cause})"
-    return next((cell.rule_detail for cell in cells if cell.rule_detail), "never tested")
+    return next((cell.rule_detail for cell in cells if cell.rule_detail), NEVER_TESTED)
