@@ -5,6 +5,7 @@ Lustre and NFS with a mount option. So there the holder of a lock also leaves a 
 """
 
 import contextlib
+import errno
 import functools
 import hashlib
 import os
@@ -69,9 +70,13 @@ def claimed(lock: Path, shared: bool) -> Iterator[bool]:
 
 def _create(claim: Path) -> None:
     while True:
-        claim.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileNotFoundError):  # the last holder has just removed the folder
+        try:
+            claim.parent.mkdir(parents=True, exist_ok=True)
             return claim.touch()
+        except OSError as error:
+            # These say that the last holder has just removed the folder, unless something else has its name.
+            if error.errno not in (errno.ENOENT, errno.EEXIST, errno.ESTALE) or claim.parent.is_file():
+                raise
 
 
 def _is_contested(own: Path, shared: bool) -> bool:

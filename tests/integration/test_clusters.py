@@ -189,6 +189,8 @@ def on_node(tmp_path):
 
 def test_nodes_whose_flock_is_local_keep_out_of_each_others_way(on_node, tmp_path):
     counting = """
+for _ in range(200):  # the folder of claims comes and goes
+    with cache_lock('busy', shared=True): pass
 for _ in range(15):
     with cache_lock('counter'):
         counter = cache_root() / 'counter'
