@@ -78,8 +78,10 @@ def _commits_between(repository: Repository, good: str, bad: str) -> list[str]:
         tagged = repository.find(f"v{ref}") if is_release(ref) else None
         return tagged or repository.resolve(ref)
 
-    old = commit_of(good)
-    commits = repository.commits_between(old, commit_of(bad))
+    old, new = commit_of(good), commit_of(bad)
+    if old == new:
+        raise UsageError(f"{good} and {bad} are the same commit")
+    commits = repository.commits_between(old, new)
     if not commits:
         raise UsageError(f"{good} is not an ancestor of {bad}")
     return [old, *commits]
