@@ -75,7 +75,8 @@ def _create(claim: Path) -> None:
             return claim.touch()
         except OSError as error:
             # These say that the last holder has just removed the folder, unless something else has its name.
-            if error.errno not in (errno.ENOENT, errno.EEXIST, errno.ESTALE) or claim.parent.is_file():
+            is_taken = claim.parent.is_file() or claim.parent.is_symlink()
+            if error.errno not in (errno.ENOENT, errno.EEXIST, errno.ESTALE) or is_taken:
                 raise
 
 
