@@ -27,7 +27,6 @@ from knowngood.versions import TorchVersion, minor_of, numbers
 # For a torch: the releases of one package that work with it, the best first, or else why there is none.
 Offering = Callable[[str], list[Offer] | str]
 _MOST_WITH_WHEELS_READ = 3
-_KNOWN_TO_WORK = "is known to work"
 
 
 class Combination(Frozen):
@@ -170,10 +169,11 @@ def _combine(torch: str, offerings: Mapping[str, Offering], question: TogetherQu
     choices: dict[str, list[Offer]] = {}
     for name, offering in offerings.items():
         offered = offering(torch)
-        fitting = offered if isinstance(offered, str) else _fitting(offered, name, question)
-        if isinstance(fitting, str):
-            was_tried = fitting != offers.NEVER_TESTED and _KNOWN_TO_WORK not in fitting
-            return Obstacle(torch=torch, package=name, reason=fitting, was_tried=was_tried)
+        if isinstance(offered, str):
+            return Obstacle(torch=torch, package=name, reason=offered, was_tried=offered != offers.NEVER_TESTED)
+        fitting = _fitting(offered, torch, name, question)
+        if isinstance(fitting, Obstacle):
+            return fitting
         choices[name] = fitting
     if (chosen := _first_that_agree(list(choices.values()), [])) is not None:
         return chosen
@@ -186,25 +186,28 @@ def _combine(torch: str, offerings: Mapping[str, Offering], question: TogetherQu
     raise AssertionError("the first choices agree, and were not taken")
 
 
-def _fitting(offered: list[Offer], name: str, question: TogetherQuestion) -> list[Offer] | str:
+def _fitting(offered: list[Offer], torch: str, name: str, question: TogetherQuestion) -> list[Offer] | Obstacle:
     """Those that suit the question, or else why the best of them does not."""
     allowed = question.allowed(name).specifier
     gpu, python = question.query.get("gpu"), minor_of(question.query.get("python", ""))
     asked = [*question.requirements, *question.constraints]
-    fitting, reasons = [], []
+    obstacle = functools.partial(Obstacle, torch=torch, package=name)
+    fitting, obstacles = [], []
     for offer in offered:
         if offer.version and not allows(allowed, offer.version):
-            reasons.append(f"no release {allowed} {_KNOWN_TO_WORK}; {offer.version} does")
+            reason = f"no release {allowed} is known to work; {offer.version} does"
+            obstacles.append(obstacle(reason=reason, was_tried=False))
         elif gpu and not offer.has_code_for(gpu):
-            reasons.append(f"{offer.version} holds no code for this GPU")
+            obstacles.append(obstacle(reason=f"{offer.version} holds no code for this GPU"))
         elif python and not offer.suits_python(python):
-            reasons.append(f"{offer.version} has no wheel for Python {python}")
+            obstacles.append(obstacle(reason=f"{offer.version} has no wheel for Python {python}"))
         elif disputed := disagreement(offer.requirements, asked):
             wanted = range_for(disputed, offer.requirements)
-            reasons.append(f"{offer.version} needs {disputed}{wanted}, and you ask for {question.allowed(disputed)}")
+            reason = f"{offer.version} needs {disputed}{wanted}, and you ask for {question.allowed(disputed)}"
+            obstacles.append(obstacle(reason=reason))
         else:
             fitting.append(offer)
-    return fitting or reasons[0]
+    return fitting or obstacles[0]
 
 
 def _first_that_agree(choices: Sequence[Sequence[Offer]], chosen: list[Offer]) -> list[Offer] | None:
