@@ -111,6 +111,42 @@ def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, t
     assert "no patch for demo" in command("patch", "demo", "--from", "atlas", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("only_for_gcc_13", "reasons", "ported"),
+    [
+        ("", 1, ["gcc-12", "gcc-13"]),
+        ("void say() { std::cout << 1; }", 2, ["gcc-12", "gcc-13"]),
+        ("int more = unknown;", 1, ["gcc-12"]),
+    ],
+    ids=["the same error", "one more that a recipe mends", "one that no recipe mends"],
+)
+def test_a_new_red_cell_gets_the_known_port_before_any_search(atlas, docker_client, only_for_gcc_13, reasons, ported):
+    project, publish, command = atlas
+    publish("1.0", f"float most = FLT_MAX;\n#if __GNUC__ > 12\n{only_for_gcc_13}\n#endif\n{KERNEL}")
+    project.configure(source={"pypi": "demo"}, matrix={"cuda": "12.6", "compiler": ["gcc-12"]}, build=ONE_LIBRARY)
+    command("atlas")
+    remove_tree(project.folder / "reports")  # as in a new checkout
+    project.edit("matrix.yaml", "gcc-12", "gcc-12\n  - gcc-13")
+    progress = command("atlas").stderr
+
+    assert ("gcc12" in progress) == bool(only_for_gcc_13)
+    assert len(json.loads((project.folder / "port.json").read_text())["reasons"]) == reasons
+    cells = json.loads((project.folder / "ported.json").read_text())["cells"]
+    assert [(cell["axes"]["compiler"], cell["verdict"]) for cell in cells] == [(each, "loads") for each in ported]
+    assert "building" not in command("atlas").stderr
+
+
+def test_a_red_cell_that_no_port_fixed_is_not_tried_again_for_a_new_one(atlas, docker_client):
+    project, publish, command = atlas
+    publish("1.0", f"#if __GNUC__ > 12\nfloat most = FLT_MAX;\n#else\nint other = unknown;\n#endif\n{KERNEL}")
+    project.configure(source={"pypi": "demo"}, matrix={"cuda": "12.6", "compiler": ["gcc-12"]}, build=ONE_LIBRARY)
+    assert "gcc12 stays red" in command("atlas").stderr
+    remove_tree(project.folder / "reports")
+    project.edit("matrix.yaml", "gcc-12", "gcc-12\n  - gcc-13")
+    assert "gcc12" not in command("atlas").stderr
+    command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas")
+
+
 @pytest.mark.parametrize(("trouble", "status"), [("left the index", 3), ("bad config", 2), ("damaged results", 2)])
 def test_one_packages_trouble_stops_no_other(atlas, server, tmp_path, docker_client, trouble, status):
     project, _, command = atlas

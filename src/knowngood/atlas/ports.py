@@ -31,7 +31,7 @@ from knowngood.sources.edit_list import EditList, apply_edits, list_edits
 from knowngood.sources.folder import list_source
 from knowngood.sources.patches import Patch
 from knowngood.sources.snapshot import Snapshot
-from knowngood.verdicts import FAILED
+from knowngood.verdicts import FAILED, GOOD
 
 _HOW_TO_PORT = "to port it yourself: knowngood init --pypi NAME && knowngood fix"
 
@@ -57,15 +57,38 @@ def port_package(package: BuiltPackage, options: RunOptions, progress: Progress)
 
     if red_fingerprints != tried and not options.is_out_of_time:
         options = replace(options, deadline=None)  # a port that is half proved would be lost
-        fixed = _find_port(package, red_cells, options, progress)
+        if tried and tried.items() <= red_fingerprints.items():
+            fixed = _port_new_reds(package, red_cells, ported, options, progress)
+        else:
+            fixed = _find_port(package, red_cells, options, progress)
         tried = red_fingerprints
         ported = empty
     path = package.folder / PORTED_RESULTS
     if fixed and red_fingerprints == tried:
         _run_ported_cells(package, fixed, options, progress)
         ported = read_entry(path)
+        # This drops a new red cell that the port did not fix.
+        ported = ported.but(cells=[cell for cell in ported.cells if cell.id in fixed or ran_on_a_gpu(cell)])
     if tried or path.exists():
         write_own(path, as_json(_with_settings_named(ported, entry).but(tried=tried)))
+
+
+def _port_new_reds(
+    package: BuiltPackage, red_cells: Sequence[CellResult], ported: AtlasEntry, options: RunOptions, progress: Progress
+) -> list[str]:
+    """Returns the ids of all cells that the port then fixes.
+
+    A new torch mostly fails as the one before it did, so our port goes first: a search builds its older cells again.
+    """
+    fixed = [cell.id for cell in ported.all_cells]
+    new_reds = [cell.id for cell in red_cells if cell.id not in ported.tried]
+    wanted = list(dict.fromkeys([*fixed, *new_reds]))
+    if fixed:
+        _run_ported_cells(package, wanted, options, progress)
+        green = [cell.id for cell in read_entry(package.folder / PORTED_RESULTS).cells if cell.verdict in GOOD]
+        if all(cell in green for cell in new_reds):
+            return wanted
+    return _find_port(package, [cell for cell in red_cells if cell.id in wanted], options, progress)
 
 
 def _run_ported_cells(package: BuiltPackage, fixed: Sequence[str], options: RunOptions, progress: Progress) -> None:
