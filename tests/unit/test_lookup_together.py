@@ -83,7 +83,8 @@ def test_a_later_dependency_than_the_one_that_came_with_a_wheel_is_not_proved(as
     results = wheel_results("capped", {"2.9.1": "1"})
     tried = results.imports[0].but(installed={"numpy": "2.2.6"})
     write_atlas(tmp_path / "atlas", [], [results.but(imports=[tried])])
-    assert ask("capped", "numpy>=2")["matches"]
+    assert "later numpy" not in ask("capped", "numpy>=2")[""]
+    assert "tried with a later numpy than you ask for" in ask("capped", "numpy<2")[""]
     answer = ask("capped", "numpy>=2.3", status=1)
     assert (len(answer["unproved"]), "it came with numpy 2.2.6" in answer[""]) == (1, True)
 
@@ -94,6 +95,20 @@ def test_a_requirements_file_limits_torch_and_the_releases(ask, tmp_path):
     answer = ask("-r", "my requirements.txt")
     assert commands(answer["matches"])[1:] == ["torch==2.7.1 engine==1 -r 'my requirements.txt'"]
     assert reasons(answer, "2.9.1") == [("engine", "2 needs numpy>=2, and you ask for numpy<2")]
+
+
+@pytest.mark.parametrize(
+    ("line", "torches"),
+    [
+        ("torch @ {}/torch-2.7.1-cp312-cp312-linux_x86_64.whl#sha256=00", ["2.7.1"]),
+        ("{}/torch-2.7.1%2Bcu126-cp312-cp312-linux_x86_64.whl", ["2.7.1"]),
+        ("{}/torch-2.7.1%2Bcpu-cp312-cp312-linux_x86_64.whl", []),
+        ("{}/torch-2.7.1-cp312-cp312-win_amd64.whl ; sys_platform == 'win32'", ["2.11.0", "2.9.1", "2.7.1"]),
+    ],
+)
+def test_a_wheel_in_the_file_limits_the_releases_as_its_pin_would(ask, server, tmp_path, line, torches):
+    (tmp_path / "r.txt").write_text(f"{line.format(server.url)}\nops\n")
+    assert [each["torch"] for each in ask("-r", "r.txt", status=1)["unproved"]] == torches
 
 
 def test_what_was_not_tried_is_no_match(ask, server, tmp_path):

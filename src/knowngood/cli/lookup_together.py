@@ -58,9 +58,10 @@ def _answer(options: argparse.Namespace, query: Query, atlas: Atlas) -> Together
     if not (requirements or wishes.locations):
         raise UsageError("there is no package to look up", "name one, or a requirements file that lists some")
 
+    pins_of_wheels = [location.pin for location in wishes.locations if location.pin]
     question = TogetherQuestion(
         requirements,
-        applicable_without_markers(wishes.constraints, python),
+        applicable_without_markers([*wishes.constraints, *pins_of_wheels], python),
         query,
         options.require,
         _for_install(options, typed, atlas),

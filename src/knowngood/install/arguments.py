@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from knowngood.addresses import secrets_in
 from knowngood.errors import UsageError
@@ -38,6 +39,16 @@ class Location:
     @property
     def fragment(self) -> dict[str, str]:
         return {key: values[0] for key, values in parse_qs(self.address.partition("#")[2]).items()}
+
+    @property
+    def pin(self) -> Requirement | None:
+        """A wheel's name says its release."""
+        filename = unquote(re.split("[#?]", self.address)[0].rpartition("/")[2])
+        try:
+            name, version, _, _ = parse_wheel_filename(filename)
+        except InvalidWheelFilename:
+            return None
+        return Requirement(f"{name}=={version}" + (f"; {self.marker}" if self.marker else ""))
 
 
 @dataclass

@@ -132,7 +132,10 @@ def _add(torch: str, found: list[Offer] | Obstacle, question: TogetherQuestion, 
         answer.failing.append(found)
         return
     doubts = [_doubts_about_dependencies(offer, question) for offer in found]
-    found = [offer.but(notes=[*own, *offer.notes]) for offer, own in zip(found, doubts, strict=True)]
+    found = [
+        offer.but(notes=[*(own or _older_dependencies(offer, question)), *offer.notes])
+        for offer, own in zip(found, doubts, strict=True)
+    ]
     pins = [f"torch=={torch}"]
     for offer in found:
         pins += offer.pins
@@ -152,6 +155,16 @@ def _doubts_about_dependencies(offer: Offer, question: TogetherQuestion) -> list
         if tried and not can_all_hold(wanted.specifier & f"<={tried.partition('+')[0]}"):
             doubts.append(f"it came with {name} {tried}, and its dependencies may not allow {wanted}")
     return doubts
+
+
+def _older_dependencies(offer: Offer, question: TogetherQuestion) -> list[str]:
+    """This is no doubt: an installer goes back to the dependencies of that time."""
+    older = []
+    for name in dict.fromkeys(map(name_of, [*question.requirements, *question.constraints])):
+        tried = offer.tried_with.get(name)
+        if tried and name != "torch" and not allows(question.allowed(name).specifier, tried):
+            older.append(name)
+    return [f"it was tried with a later {', '.join(older)} than you ask for"] if older else []
 
 
 def _is_proved(offer: Offer, required: Required | None) -> bool:
