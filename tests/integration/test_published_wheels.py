@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from packaging.requirements import Requirement
+from support import servers
 from support.extensions import FROM_2_3_TO_2_7, FROM_2_8, UP_TO_2_2
 from support.project import KERNEL, WITH_TORCH, knowngood, outcome
 
@@ -84,6 +85,18 @@ def test_large_releases_are_searched_by_halves_and_that_is_said(extensions, serv
 def test_a_label_is_read_as_its_publisher_means_it(extensions, server, look_up, label, fits):
     server.serve_project("/simple", "fast", dict([extensions.wheel("fast", f"1+{label}", FROM_2_3_TO_2_7)]))
     assert bool(look_up("fast", "--torch", "2.7.1", status=None)["matches"]) == fits
+
+
+def test_a_later_release_without_compiled_code_is_named(extensions, server, look_up):
+    compiled = extensions.wheel("fast", "1", FROM_2_3_TO_2_7)
+    server.serve_project("/simple", "fast", dict([compiled, servers.wheel("fast", "2"), ("fast-3.tar.gz", b"")]))
+
+    def notes(wanted):
+        return " ".join(look_up(wanted, "--torch", "2.7.1")["notes"])
+
+    assert "the later 3, which has no Linux wheel" in notes("fast")
+    assert "the later 2, which is pure Python" in notes("fast<3")
+    assert "later" not in notes("fast<2")
 
 
 def test_refused_yanked_and_no_wheel_are_three_answers(extensions, server, look_up):

@@ -119,9 +119,19 @@ class _WheelLookup:
         is_there = all(match.file in on_default for match in answers.matches)
         return replace(
             answers,
-            notes=[*candidates.refusals, *answers.notes, *candidates.notes],
+            notes=[*candidates.refusals, *answers.notes, *self._about_a_later_release(), *candidates.notes],
             is_the_default_indexs=is_there and not (is_doubtful or comes_from_elsewhere),
         )
+
+    def _about_a_later_release(self) -> list[str]:
+        """An installer takes that one, so an answer about the compiled wheels alone would mislead."""
+        files = self._releases.later_and_not_compiled(self._wanted.specifier)
+        if not files:
+            return []
+        newest = f"an installer takes the later {files[0].version}"
+        if any(file.pythons for file in files):
+            return [f"{newest}, which is pure Python and has no symbols to judge"]
+        return [f"{newest}, which has no Linux wheel and is built from source"]
 
     def _why_no_torch(self) -> str:
         if self._gpu == _ORIN:

@@ -78,6 +78,15 @@ class Releases:
         suiting = filter(self.suits_the_machine, self._yanked)
         return list(dict.fromkeys(str(file.version) for file in suiting if allows(allowed, file.version)))
 
+    def later_and_not_compiled(self, allowed: SpecifierSet) -> list[IndexFile]:
+        """The files of the newest release, if only earlier ones have compiled wheels."""
+        files = [file for file in self.candidates.files if not file.yanked]
+        newest = max(allowed.filter({file.version for file in files}), default=None)
+        compiled = [file.version for file in [*self.wheels, *self._yanked] if allows(allowed, file.version)]
+        if not (newest and compiled and newest > max(compiled)):
+            return []
+        return [file for file in files if file.version == newest]
+
     def installable(self, allowed: SpecifierSet) -> list[Release]:
         """Oldest first. A pre-release counts where it is asked for, or there is nothing else."""
         suiting = list(filter(self.suits_the_machine, self.wheels))
