@@ -132,6 +132,19 @@ def test_a_failure_that_an_earlier_release_stored_without_its_fields_is_mended_t
     assert fix(project)["config"] == {"build": {"run": command.replace("c++14", "c++17")}}
 
 
+def test_the_desktops_libraries_that_opencv_loads(project, docker_client):
+    setup = """
+import subprocess
+from setuptools import setup
+subprocess.check_call(["nvcc", "-arch=sm_80", "-shared", "-Xcompiler", "-fPIC", "k.cu", "-o", "demo/libk.so"])
+setup(name="demo", version="1", packages=["demo"], package_data={"demo": ["*.so"]}, install_requires=["opencv-python"])
+"""
+    project.write({"setup.py": setup, "demo/__init__.py": "import cv2\n", "k.cu": KERNEL}).configure(matrix=PLAIN)
+    (finding,) = project.run_one("--engine", "docker", status=1)["findings"]
+    assert (finding["blame"] != "source", "to `build.conda`" in finding["fix"]) == (True, True)
+    assert {"libgl", "libglib"} <= {*fix(project, "--engine", "docker")["config"]["build"]["conda"]}
+
+
 def test_a_switch_a_requirement_and_a_conda_package(project):
     setup = """
 import os, subprocess

@@ -46,7 +46,7 @@ from knowngood.versions import TorchVersion, numbers
 # NVIDIA's stand-ins for its driver's libraries, a few hundred kilobytes. With them, what links to the driver loads.
 _STUBS = {"cuda-driver-dev": "libcuda.so", "cuda-nvml-dev": "libnvidia-ml.so"}
 _ON_EVERY_MACHINE = re.compile(r"ld-linux|lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+)\.so")
-_OF_A_DISTRIBUTION = re.compile(r"lib(numa|E?GL|X11|usb-1\.0|udev|idn2|gomp|z|ibverbs|glib-2\.0)\.so")
+_OF_A_DISTRIBUTION = re.compile(r"lib(numa|E?GL|X11|xcb|usb-1\.0|udev|idn2|gomp|z|ibverbs|glib-2\.0)\.so")
 _WARM_UP = "import sys; sys.path.insert(0, sys.argv[1]); import torch._dynamo, torch._inductor.compile_fx, triton"
 _GROWTH_BETWEEN_LOOKS = 5 * 10**9
 _LONGEST_ERROR = 400

@@ -25,3 +25,7 @@ def with_header(path: str) -> str | None:
 def with_library(name: str) -> str | None:
     """The conda package of a library. `name` is spelled as after the linker's -l."""
     return _package_with("libraries", name)
+
+
+def with_soname(soname: str) -> str | None:
+    return _package_with("sonames", soname)

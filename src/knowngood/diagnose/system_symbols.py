@@ -5,7 +5,7 @@ import re
 
 from knowngood.binary.archs import NVIDIA_SONAME
 from knowngood.causes import Blame, Cause
-from knowngood.data import facts
+from knowngood.data import facts, system_packages
 from knowngood.data.symbol_index import load_index, qualified_name
 from knowngood.diagnose.context import REFIT, Context, MissingSymbol, symbol_finding
 from knowngood.finding import Finding
@@ -217,6 +217,9 @@ def explain_library(soname: str, needed_by: str, context: Context, torch_is_load
         message = f"{subject} was built with CUDA {major[1]}, and no runtime of that major version was found"
         fix = f"install a torch build for CUDA {major[1]}, or a build of the extension for your torch's CUDA"
         return finding(message, fix)
+    if context.built_here and (package := system_packages.with_soname(soname)):
+        fix = f"add {package} to `build.conda`; a user needs that library too"
+        return finding(not_found, fix).but(conda_package=package)
     if context.built_here:
         fix = "ship that library with an $ORIGIN run path, or declare it in `build.artifacts` or `build.conda`"
         return finding(not_found, fix, blame="source")
