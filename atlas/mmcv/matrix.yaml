@@ -6,4 +6,11 @@ build:
   lean: true
   env: {MMCV_WITH_OPS: "1"}
   requires: psutil
+  conda: [libgl, libglib, libxcb]  # opencv-python loads these from the system
   timeout: 10800
+profiles:
+  ported:
+    build:
+      requires:
+        - psutil
+        - setuptools<82
