@@ -36,6 +36,25 @@ def test_what_only_the_back_end_can_tell_is_installed_too_and_pip_is_there(proje
 
 
 @pytest.mark.parametrize(
+    ("real", "package", "verdict"),
+    [
+        ("six", "import six, idna", "import-failed"),
+        ("six", "import six, certifi", "import-failed"),  # which came with a wrong guess
+        ("requests[socks]", "import idna, socks", "loads"),
+        ("six<1.17", "import six; assert six.__version__ == '1.16.0'", "loads"),
+    ],
+)
+def test_the_back_end_overrules_what_the_releases_metadata_required(project, real, package, verdict):
+    before = 'subprocess.check_call(["pip", "--version"])'
+    wheel_project(project, before, f"install_requires=[{real[::-1]!r}[::-1]]", package=package)
+    guesses = "".join(f"Requires-Dist: {name}\n" for name in ("six", "idna", "requests[socks]"))
+    project.write({"PKG-INFO": f"Metadata-Version: 2.4\nName: demo\nVersion: 1\n{guesses}"})
+    cell = project.run_one(status=None)
+    assert cell["verdict"] == verdict
+    assert [note for note in cell["notes"] if "does not need" in note]
+
+
+@pytest.mark.parametrize(
     ("arguments", "detail"),
     [
         ('install_requires=["torch>=2.8"]', "torch>=2.8"),
@@ -93,6 +112,12 @@ def test_too_old_a_standard_is_one_finding_and_hides_no_error_of_the_projects(pr
     cell = project.configure(matrix=WITH_TORCH, build={"run": run, "artifacts": "a.o"}).run_one(status=1)
     assert causes(cell) == ["cxx-standard-too-low", "compile-error"]
     assert "mistake" in cell["findings"][1]["evidence"]
+
+
+def test_a_conda_package_that_has_no_release_for_the_cells_cuda_is_named(project):
+    project.one_kernel(build={**ONE_LIBRARY, "conda": ["yaml", "zlib", "cuda-nvrtc-dev>=13"]})
+    (finding,) = project.run_one(status=3)["findings"]
+    assert ("cuda-nvrtc-dev" in finding["message"], "another CUDA" in finding["fix"]) == (True, True)
 
 
 def test_the_named_package_mends_a_missing_header(project):

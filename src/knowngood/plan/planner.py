@@ -249,7 +249,7 @@ class Planner:
             installed = installed_by(torch_layer)
             if _imports_the_project(self._config):
                 dependencies = unmet(traits.requirements.packages, python, installed)
-        required = unmet(_build_and_test_requirements(config, traits), python, installed)
+        required = unmet(build_and_test_requirements(config, traits), python, installed)
 
         obstacles = self._pins.obstacles(dependencies, required, python, installed, pinned_torch)
         if rule := rules.dependency_moves_torch(obstacles):
@@ -270,7 +270,7 @@ def _torch_layers(cells: Sequence[PlannedCell]) -> dict[str, dict[str, LayerSpec
     return layers
 
 
-def _build_and_test_requirements(config: Config, traits: BuildTraits) -> list[str]:
+def build_and_test_requirements(config: Config, traits: BuildTraits) -> list[str]:
     required = [*config.build.requires, *config.test.requires]
     if config.build.kind == "wheel":
         required += traits.requires

@@ -13,9 +13,10 @@ from knowngood.cell.kernel_stage import machine_has_gpu
 from knowngood.layers.cache import layer_path
 from knowngood.layers.requirements import installed_by
 from knowngood.plan import rules
-from knowngood.plan.planner import PlannedCell
-from knowngood.requirements import name_of
+from knowngood.plan.planner import PlannedCell, build_and_test_requirements
+from knowngood.requirements import name_of, parse_requirement
 from knowngood.run.build_requirements import has_own_torch, with_packages
+from knowngood.run.guessed_packages import without_wrong_guesses
 from knowngood.run.sdists import with_sdists_built
 from knowngood.run.session import Session
 from knowngood.sources.declared_requirements import requirements_in, requirements_in_metadata
@@ -47,9 +48,13 @@ def _with_backend_requirements(session: Session, planned: PlannedCell, answer: B
     requires = requirements_in_metadata(answer.metadata)
     if rule := rules.own_requirements(requires, planned.layers["python"].version, _torch_of(planned)):
         return replace(planned, ruled_out=rule)
-    planned_names = set(map(name_of, planned.traits.requirements.packages))
-    new = [text for text in requires.packages if name_of(text) not in planned_names]
-    return with_packages(session, planned, requirements_in(answer.requires), new)
+    for_build = requirements_in(answer.requires)
+    if answer.metadata:
+        for_the_cell = build_and_test_requirements(session.config, planned.traits)
+        planned = without_wrong_guesses(planned, [*for_the_cell, *for_build, *requires.packages])
+    guessed = set(map(parse_requirement, planned.traits.requirements.packages))
+    new = [text for text in requires.packages if parse_requirement(text) not in guessed]
+    return with_packages(session, planned, for_build, new)
 
 
 def with_dependencies(session: Session, planned: PlannedCell) -> PlannedCell:
@@ -106,4 +111,6 @@ def notes_on_packages(planned: PlannedCell, completed: PlannedCell) -> list[str]
     if added:
         names = ", ".join(f"{name} {version}" for name, version in sorted(added))
         notes.append(f"only its build told that it needs {names}; `build.requires` would put that into the lock")
+    if left_out := installed_by(planned.layers.get("pip")).keys() - installed_by(completed.layers.get("pip")).keys():
+        notes.append(f"its build told that it does not need {', '.join(sorted(left_out))}, so the cell lacks that")
     return notes
