@@ -34,6 +34,7 @@ SYSTEM = "system"
 PINNED = "pinned"
 ONLY_FOR = "holds kernels only for"  # in the note on a binary that lacks the cell's architecture
 ON_ANOTHER_TORCH = "a GPU found with torch"  # starts the note on a fault that another cell of the release showed
+FROM_THE_CELL = "came from the cell's toolkit or conda packages"  # in the note on a library that a user must have
 NOT_TRIED = "so it was not tried"  # in the note on an import that a cell left out
 
 

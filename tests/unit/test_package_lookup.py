@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 from support.project import ROOT, knowngood
 from support.results import atlas_entry
 
+from knowngood.model import FROM_THE_CELL
 from knowngood.report.package_lookup import render_package
 from knowngood.resolve.routes import commands_for_cell
 from knowngood.resolve.target import Target
@@ -35,6 +36,13 @@ def test_an_answer_says_which_part_of_the_package_it_covers():
     shown = render_package(entry, ask(entry), {}, [])
     assert "this covers only a\n" in shown
     assert shown.count("was not tried") == 1
+
+
+def test_an_answer_names_the_systems_libraries_that_its_cell_was_given():
+    entry = atlas_entry()
+    notes = [f"{name} {FROM_THE_CELL}; a user needs it" for name in ("libxcb.so.1", "libGL.so.1", "libcudart.so.12")]
+    entry = entry.but(cells=[cell.but(notes=notes) for cell in entry.cells])
+    assert "your machine must have libGL.so.1, libxcb.so.1\n" in render_package(entry, ask(entry), {}, [])
 
 
 BUILD = (

@@ -28,7 +28,7 @@ from knowngood.engines.gpu_access import gpu_turn, gpu_variables
 from knowngood.errors import UnavailableError
 from knowngood.finding import Finding
 from knowngood.messages import Failure, LoadJob
-from knowngood.model import NOT_TRIED
+from knowngood.model import FROM_THE_CELL, NOT_TRIED
 from knowngood.verdicts import Verdict
 
 
@@ -244,8 +244,8 @@ def _note_supplied_libraries(
         is_own = path.startswith(workspace.work(installed.site))
         if is_own and installed.is_prebuilt:
             continue
-        origin = "its own folder" if is_own else "the cell's toolkit or conda packages"
-        observed.note(f"{soname} came from {origin}; a user needs it on the search path")
+        origin = "came from its own folder" if is_own else FROM_THE_CELL
+        observed.note(f"{soname} {origin}; a user needs it on the search path")
         observed.supplied[soname] = path
     supplied = {soname: workspace.without_machine_paths(path) for soname, path in observed.supplied.items()}
     observed.record = observed.record.but(supplied=supplied)

@@ -27,6 +27,10 @@ RECORDED_PREFIX = "/nonexistent/knowngood"
 class UnsolvableError(UnavailableError):
     """The channel answered, and has no such set of packages."""
 
+    def __init__(self, what: str, reason: str) -> None:
+        super().__init__(f"conda-forge has no {what}: {reason}")
+        self.reason = reason
+
 
 def package_cache_folder() -> Path:
     return cache_root() / "downloads/conda"
@@ -48,7 +52,7 @@ def _ask(what: str, request: dict[str, Any], on_line: Callable[[str], None] = la
     else:
         reply = json.loads(done.stdout.rpartition("\n")[2])  # the last line; a start-up file may have printed too
     if "unsolvable" in reply:
-        raise UnsolvableError(f"conda-forge has no {what}: {reply['unsolvable'].splitlines()[0]}")
+        raise UnsolvableError(what, reply["unsolvable"].splitlines()[0].rstrip(": "))
     if "error" in reply:
         outermost, *causes = " ".join(reply["error"].split()).split(" Caused by: ")
         raise UnavailableError(

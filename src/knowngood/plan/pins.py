@@ -105,7 +105,11 @@ class Pins:
 
     def conda_packages(self, specs: list[str], cuda: LayerSpec) -> LayerSpec:
         def pin() -> LayerSpec:
-            solved = conda.solve([*specs, f"cuda-version={cuda.version}"])
+            try:
+                solved = conda.solve([*specs, f"cuda-version={cuda.version}"])
+            except conda.UnsolvableError as error:
+                message = f"`build.conda` can't be had with CUDA {cuda.version}: {error.reason}"
+                raise UnavailableError(message, "check the package's name and versions, or use another CUDA") from None
             in_toolkit = [package for package in cuda.packages if "cu" in package.name]
             packages = [package for package in solved if package not in in_toolkit]
             return LayerSpec(role="conda", version=specs[0], origin="conda", packages=packages)

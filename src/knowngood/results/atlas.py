@@ -11,11 +11,12 @@ from packaging.version import Version
 from pydantic import Field
 
 from knowngood.causes import Cause
+from knowngood.data import system_packages
 from knowngood.data.packages import named
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
 from knowngood.frozen import Frozen
-from knowngood.model import NOT_TRIED, ON_ANOTHER_TORCH, CellResult, Results
+from knowngood.model import FROM_THE_CELL, NOT_TRIED, ON_ANOTHER_TORCH, CellResult, Results
 from knowngood.platforms import judged
 from knowngood.redaction import Secrets
 from knowngood.requirements import allows
@@ -182,10 +183,14 @@ def limits_of(entry: AtlasEntry) -> list[str]:
     """Sentences about what the cells leave unproved for the package as a whole."""
     limits: list[str] = []
     libraries: set[str] = set()
+    supplied: set[str] = set()
     for cell in [*entry.cells, *ported_cells(entry)]:
         if cell.verdict in GOOD:
             limits += [note.partition(";")[0] for note in cell.notes if NOT_TRIED in note]
             libraries.update(artifact.path.removesuffix(".so") for artifact in cell.artifacts)
+            supplied.update(note.split()[0] for note in cell.notes if FROM_THE_CELL in note)
+    if of_the_system := sorted(filter(system_packages.with_soname, supplied)):
+        limits.append(f"your machine must have {', '.join(of_the_system)}")
     if entry.installation.builds_on_first_use and libraries:
         limits.append(f"of the kernels that it builds on first use, this covers only {', '.join(sorted(libraries))}")
     if entry.repository:
