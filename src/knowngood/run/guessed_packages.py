@@ -29,10 +29,11 @@ def without_wrong_guesses(planned: PlannedCell, required: Sequence[str]) -> Plan
     sdists = [sdist for sdist in pip.sdists if canonicalize_name(sdist.package.name) in needed]
     if (packages, sdists) == (pip.packages, pip.sdists):
         return planned
-    layers = planned.layers | {"pip": pip.but(packages=packages, sdists=sdists)}
+    layers = dict(planned.layers)
     layers.pop("built", None)  # it is put together again from the sdists that stay
-    if not (packages or sdists):
-        del layers["pip"]
+    del layers["pip"]
+    if packages or sdists:
+        layers["pip"] = pip.but(packages=packages, sdists=sdists)
     return replace(planned, layers=layers)
 
 
