@@ -1,6 +1,7 @@
 source: {pypi: transformer-engine-torch}
 matrix:
-  torch: ">=2.7"
+  torch: ">=2.8"
+  include: [{torch: "2.7", cuda: "12.8"}] # not every conda mirror has NVTX's headers for 12.6
 sample: boundaries
 build:
   lean: true
