@@ -178,6 +178,19 @@ def test_a_finding_has_a_field_for_what_its_error_names(text, field, value):
     assert getattr(explain(text)[0], field) == value
 
 
+@pytest.mark.parametrize(
+    ("error", "wanted"),
+    [
+        ("a.h:23:50: error: static assertion failed: It must be built against cuDNN 9.12.0 or later.", "cuDNN 9.12.0"),
+        ('a.cu(3): error: static assertion failed with "needs NCCL >= 2.27"', "NCCL 2.27"),
+        ('a.cu:1:2: error: #error "only CUDA 12.8 and above"', "CUDA 12.8"),
+    ],
+)
+def test_a_projects_own_check_of_a_librarys_version_is_the_combinations_fault(error, wanted):
+    (finding,) = explain(error)
+    assert (finding.message, finding.blame) == (f"the code's own check asks for {wanted} or later", "combination")
+
+
 def test_skew_says_which_torch_it_was_built_for_what_changed_and_the_command():
     done = knowngood("explain", "--torch", "2.4", "--json", stdin=SKEW)
     (finding,) = json.loads(done.stdout)["findings"]

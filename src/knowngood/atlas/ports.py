@@ -34,6 +34,8 @@ from knowngood.sources.snapshot import Snapshot
 from knowngood.verdicts import FAILED, GOOD
 
 _HOW_TO_PORT = "to port it yourself: knowngood init --pypi NAME && knowngood fix"
+# No edit brings back a file that the sdist lacks, or changes the libraries that torch installs.
+_BEYOND_A_PORT = (Cause.SOURCE_MISSING, Cause.CUDA_LIBRARY_SKEW)
 
 
 def port_package(package: BuiltPackage, options: RunOptions, progress: Progress) -> None:
@@ -45,10 +47,7 @@ def port_package(package: BuiltPackage, options: RunOptions, progress: Progress)
         return
     entry = read_entry(package.folder / RESULTS)
     failed = [cell for cell in entry.cells if cell.verdict in FAILED and not cell.stale]
-    # No edit brings back a file that the sdist lacks.
-    red_cells = [
-        cell for cell in failed if not (cell.fails_whatever_the_versions or cell.cause == Cause.SOURCE_MISSING)
-    ]
+    red_cells = [cell for cell in failed if not (cell.fails_whatever_the_versions or cell.cause in _BEYOND_A_PORT)]
     red_fingerprints = {cell.id: str(cell.fingerprint) for cell in red_cells}
     empty = entry.but(cells=[], never_tested=[])
     ported = entry.ported or empty
