@@ -102,11 +102,18 @@ def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, t
 
     remove_tree(project.folder / "reports")
     assert "building" not in command("atlas").stderr
-    command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas")
+    with_gcc_13 = ["lookup", "demo", "--compiler", "gcc-13", "--from", "atlas"]
+    command(*with_gcc_13)
+    project.edit("port.json", "cfloat", "climits")
+    command(*with_gcc_13, status=1)
+    project.edit("port.json", "climits", "cfloat")
+    command(*with_gcc_13)
 
-    publish("2.0", SOURCE)  # which no recipe mends
+    publish("2.0", SOURCE.replace("> 12", "> 1"))  # which no recipe mends
     project.edit("matrix.yaml", "pypi: demo", "pypi: demo>=2")
-    command("atlas")
+    assert "broken: demo 2.0: " in command("atlas").stdout
+    assert not (tmp_path / "atlas/site/demo/ported/index.html").exists()
+    assert "profiles" not in (project.folder / "matrix.yaml").read_text()
     command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas", status=1)
     assert "no patch for demo" in command("patch", "demo", "--from", "atlas", status=2).stderr
 
@@ -134,6 +141,28 @@ def test_a_new_red_cell_gets_the_known_port_before_any_search(atlas, docker_clie
     cells = json.loads((project.folder / "ported.json").read_text())["cells"]
     assert [(cell["axes"]["compiler"], cell["verdict"]) for cell in cells] == [(each, "loads") for each in ported]
     assert "building" not in command("atlas").stderr
+
+
+def test_a_refresh_with_no_time_drops_the_ported_results_that_a_config_outdates(atlas, server, docker_client):
+    project, publish, command = atlas
+    publish("1.0", f"float most = FLT_MAX;\n{KERNEL}")
+    project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=ONE_LIBRARY)
+    command("atlas")
+    command("lookup", "demo", "--from", "atlas")
+    assert (project.folder / "reports/.gitignore").read_text() == "*\n"
+    project.edit("matrix.yaml", "-arch=sm_80", "-arch=sm_86")
+    command("atlas", "--budget", "0s")
+    command("lookup", "demo", "--from", "atlas", status=1)
+
+
+def test_an_update_that_could_not_ask_the_index_is_an_error(atlas, server, tmp_path, docker_client):
+    project, _, command = atlas
+    project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=ONE_LIBRARY)
+    command("atlas", "--budget", "0s")
+    server.forbids_what_it_lacks.add("/private/")
+    refusing = {"PIP_INDEX_URL": f"{server.url}/private"}
+    done = knowngood("atlas", "--update", "--budget", "0s", cwd=tmp_path, env=refusing, status=3)
+    assert "demo may have missed a new release" in done.stdout
 
 
 def test_a_red_cell_that_no_port_fixed_is_not_tried_again_for_a_new_one(atlas, docker_client):

@@ -17,6 +17,7 @@ from knowngood.resolve.plan import Origin
 from knowngood.resolve.routes import commands_for_cell
 from knowngood.resolve.target import Target
 from knowngood.results.atlas import Atlas
+from knowngood.results.store import as_json
 from knowngood.versions import TorchVersion
 
 
@@ -87,6 +88,13 @@ def test_a_later_dependency_than_the_one_that_came_with_a_wheel_is_not_proved(as
     assert "tried with a later numpy than you ask for" in ask("capped", "numpy<2")[""]
     answer = ask("capped", "numpy>=2.3", status=1)
     assert (len(answer["unproved"]), "it came with numpy 2.2.6" in answer[""]) == (1, True)
+
+
+def test_a_port_in_another_atlas_is_not_left_to_install(ask, tmp_path):
+    plain = atlas_entry()
+    ported = plain.but(cells=[plain.cells[0].but(id="torch2.11.0", axes={"torch": "2.11.0"})], never_tested=[])
+    (tmp_path / "atlas/demo/ported.json").write_text(as_json(ported))
+    assert f"`knowngood patch demo --from {tmp_path}/atlas --into demo`" in ask("ops", "demo")["notes"][0]
 
 
 def test_a_requirements_file_limits_torch_and_the_releases(ask, tmp_path):

@@ -45,6 +45,14 @@ def test_an_answer_names_the_systems_libraries_that_its_cell_was_given():
     assert "your machine must have libGL.so.1, libxcb.so.1\n" in render_package(entry, ask(entry), {}, [])
 
 
+def test_cells_of_two_releases_each_name_theirs():
+    entry = atlas_entry()
+    *green, red = entry.cells
+    entry = entry.but(cells=[*green, red.but(source=red.source.but(name="demo 2.0"))])
+    shown = render_package(entry, ask(entry), {}, [])
+    assert ("torch2.7.1 (demo 1.0)" in shown, "torch2.11.0 (demo 2.0)" in shown) == (True, True)
+
+
 BUILD = (
     "pip install setuptools wheel ninja 'cmake>=3' torch==2.9.1 && ON='a b' TORCH_CUDA_ARCH_LIST=9.0 pip install "
     "--no-build-isolation --no-cache-dir --no-binary demo --config-settings=--build-option=--blas=x "

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from knowngood.errors import FormatError
 from knowngood.model import now
 from knowngood.results import atlas, offers
 from knowngood.results.atlas import Atlas, AtlasEntry
-from knowngood.results.atlas_changes import AtlasChange
+from knowngood.results.atlas_changes import AtlasChange, with_torch
 from knowngood.results.atlas_wheels import WheelResults
 from knowngood.verdicts import FAILED, GOOD
 from knowngood.versions import numbers
@@ -57,7 +58,9 @@ def _of_wheels(results: WheelResults) -> dict[str, Standing]:
 
 def _of_builds(entry: AtlasEntry) -> dict[str, Standing]:
     standings = {}
-    for torch, cells in offers.cells_by_torch(entry).items():
+    # A package that is built without torch has one standing, under no torch's name.
+    by_torch = offers.cells_by_torch(entry) or {"": atlas.cells_of(entry, Requirement(entry.package))}
+    for torch, cells in by_torch.items():
         plain = [cell for cell in cells if not atlas.is_ported(cell)]
         failed = next((cell for cell in plain if cell.verdict in FAILED), None)
         good = next((cell for cell in plain if cell.verdict in GOOD), None)
@@ -87,7 +90,7 @@ def _change(package: str, torch: str, was: Standing, standing: Standing, torch_b
     found = {"package": package, "torch": torch, "at": now()}
     has_lost_ground = was.works and (not standing.works or Version(standing.works) < Version(was.works))
     if was.works and standing.fails and (has_lost_ground or standing.fails != was.fails):
-        worked = f"{was.works} worked with torch {torch_before}"
+        worked = f"{was.works} worked{with_torch(torch_before)}"
         return AtlasChange(kind="broken", version=standing.fails, detail=f"{standing.why}; {worked}", **found)
     if standing.works and was.fails and torch == torch_before and not (was.works and standing.fails):
         return AtlasChange(kind="fixed", version=standing.works, detail=f"{was.fails} failed", **found)

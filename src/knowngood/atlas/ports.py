@@ -11,6 +11,7 @@ from pathlib import Path
 from knowngood.atlas.source_package import BuiltPackage
 from knowngood.causes import Cause
 from knowngood.config.edit import config_with
+from knowngood.config.load import load_project
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
 from knowngood.model import CellResult, Source
@@ -21,9 +22,10 @@ from knowngood.port.fix import search_port
 from knowngood.port.steps import Port
 from knowngood.progress import Progress
 from knowngood.requirements import allows
-from knowngood.results.atlas import PORT, PORTED, PORTED_RESULTS, AtlasEntry, AtlasQuery, read_entry
+from knowngood.results.atlas import PORT, PORTED, PORTED_RESULTS, AtlasEntry, AtlasQuery, read_entry, with_only
 from knowngood.results.precedence import ran_on_a_gpu
 from knowngood.results.store import RESULTS, Store, as_json
+from knowngood.run.identity import settings_that_hold
 from knowngood.run.session import RunOptions
 from knowngood.sources import published
 from knowngood.sources.diffs import write_diff
@@ -50,7 +52,7 @@ def port_package(package: BuiltPackage, options: RunOptions, progress: Progress)
     red_cells = [cell for cell in failed if not (cell.fails_whatever_the_versions or cell.cause in _BEYOND_A_PORT)]
     red_fingerprints = {cell.id: str(cell.fingerprint) for cell in red_cells}
     empty = entry.but(cells=[], never_tested=[])
-    ported = entry.ported or empty
+    ported = _under_the_present_config(entry.ported or empty, package)
     tried = ported.tried
     fixed = [cell.id for cell in ported.all_cells]
 
@@ -70,6 +72,19 @@ def port_package(package: BuiltPackage, options: RunOptions, progress: Progress)
         ported = ported.but(cells=[cell for cell in ported.cells if cell.id in fixed or ran_on_a_gpu(cell)])
     if tried or path.exists():
         write_own(path, as_json(_with_settings_named(ported, entry).but(tried=tried)))
+
+
+def _profiles_of(package: BuiltPackage) -> list[str]:
+    """Read anew, since this refresh may have added or removed ours."""
+    return list(load_project(package.project.path, None).config.profiles)
+
+
+def _under_the_present_config(ported: AtlasEntry, package: BuiltPackage) -> AtlasEntry:
+    """A refresh that has no time to build must still drop what an edit of the config has outdated."""
+    settings: set[str] = set()
+    if PORTED in _profiles_of(package):
+        settings = settings_that_hold(load_project(package.project.path, PORTED).config)
+    return with_only(ported, lambda cell: not cell.inputs or cell.inputs.settings in settings)
 
 
 def _port_new_reds(
@@ -120,8 +135,9 @@ def _save_port(port: Port, bases: Sequence[Snapshot], package: BuiltPackage) -> 
     else:
         (package.folder / PORT).unlink(missing_ok=True)
     config = package.project.path
-    if PORTED in package.project.config.profiles:  # its settings may be for an older release
-        rewrite(config, config_with(config, {"profiles": {PORTED: None}}))
+    profiles = _profiles_of(package)
+    if PORTED in profiles:  # its settings may be for an older release
+        rewrite(config, config_with(config, {"profiles": {PORTED: None} if len(profiles) > 1 else None}))
     if profile:
         rewrite(config, config_with(config, {"profiles": {PORTED: profile}}))
 
@@ -149,8 +165,9 @@ def ported_release(wanted: AtlasQuery, atlas: Path, plain: Snapshot | None = Non
     requirement = wanted.requirement
     path = wanted.folder / PORT if wanted.folder else None
     if not (path and path.exists()):
-        having = ", ".join(sorted(port.parent.name for port in atlas.glob(f"*/{PORT}"))) or "none"
-        raise UsageError(f"the atlas has no patch for {requirement.name}; it has one for {having}", _HOW_TO_PORT)
+        having = ", ".join(sorted(port.parent.name for port in atlas.glob(f"*/{PORT}")))
+        others = f"; it has one for {having}" if having else ""
+        raise UsageError(f"the atlas has no patch for {requirement.name}{others}", _HOW_TO_PORT)
     edits = parse_json_document(EditList, path.read_bytes(), path)
     version = edits.release.rpartition(" ")[2]
     if not allows(requirement.specifier, version):

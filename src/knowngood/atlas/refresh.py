@@ -33,6 +33,7 @@ _MOST_USED_TORCHES = ("2.7", "2.10", "2.11")
 class RefreshReport:
     unfinished: set[str] = field(default_factory=set)  # the cells that ended in an error
     stopped: dict[Path, KnowngoodError] = field(default_factory=dict)  # the packages that could not go on
+    not_updated: dict[Path, KnowngoodError] = field(default_factory=dict)  # those that went on with their lock
 
 
 def refresh(
@@ -118,6 +119,8 @@ class _Refresh:
         # Once more: for red cells that were found in the gaps, and to publish newer results from a GPU.
         self._for_each_built(self._port, even_late=True)
         for folder, package in built.items():
+            if package.not_updated:
+                self._report.not_updated[folder] = package.not_updated[0]
             for cell, cause in package.errors.items():
                 # A config limits the time of a build that is too large for the atlas, and the site says so.
                 if cause != Cause.TIMEOUT:

@@ -10,10 +10,10 @@ from knowngood.addresses import without_login
 from knowngood.builds.settings import force_switches
 from knowngood.causes import Cause
 from knowngood.config.load import load_project
+from knowngood.errors import UnavailableError
 from knowngood.model import CellResult, Results, Untested
 from knowngood.own_files import write_own
 from knowngood.plan.lock import IndexAccess
-from knowngood.plan.patching import identity_of
 from knowngood.plan.planner import Plan, PlannedCell, Planner
 from knowngood.progress import Progress
 from knowngood.requirements import name_of, parse_requirement
@@ -25,6 +25,7 @@ from knowngood.run.identity import settings_that_hold
 from knowngood.run.matrix import run_matrix
 from knowngood.run.session import RunOptions
 from knowngood.sources.published import repositories_of
+from knowngood.sources.snapshot import identity_of
 from knowngood.verdicts import Verdict
 from knowngood.versions import natural_key
 
@@ -51,7 +52,10 @@ class BuiltPackage:
         if canonicalize_name(self._name) != canonicalize_name(folder.name):
             message = f"an atlas takes releases from the index: give {{pypi: {folder.name}}}"
             raise self.project.error(["source"], message)
+        self.not_updated: list[UnavailableError] = []
         self._plan = self._make_plan(access, ported)
+        if not (ignore := folder / "reports/.gitignore").exists():  # its logs quote the package's code
+            write_own(ignore, "*\n")
         if self._published.exists():
             self.store.change(self._with_published_results)
 
@@ -62,6 +66,7 @@ class BuiltPackage:
             cells = [cell for cell in cells if cell.id in ported]
         plan = planner.plan(cells, [])
         planner.lock.save(whole_matrix=True)
+        self.not_updated = planner.lock.not_updated
         seeks_boundaries = self.project.config.sample == "boundaries" and not ported
         return replace(plan, seeks_boundaries=seeks_boundaries, torches={})  # we publish no `loaded_with`
 

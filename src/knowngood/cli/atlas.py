@@ -71,6 +71,8 @@ def execute(options: argparse.Namespace) -> int:
     lines += map(_summary_of, wheels)
     lines += [printable(str(change)) for change in changes]
     lines += [f"error: {cell} did not finish" for cell in sorted(report.unfinished)]
+    for folder, failure in report.not_updated.items():
+        lines.append(printable(f"error: {folder.name} may have missed a new release: {failure.message}"))
     lines.append(f"site: {shortest_path(site.folder / 'index.html')}")
     console.show("\n".join(lines))
     for folder, failure in report.stopped.items():
@@ -81,7 +83,7 @@ def execute(options: argparse.Namespace) -> int:
 
     if any(isinstance(failure, ConfigError | FormatError) for failure in report.stopped.values()):
         return EXIT_USAGE
-    return EXIT_ERROR if report.unfinished or report.stopped else 0
+    return EXIT_ERROR if report.unfinished or report.stopped or report.not_updated else 0
 
 
 def _readable(paths: Iterable[Path], read: Callable[[Path], Document], report: RefreshReport) -> list[Document]:

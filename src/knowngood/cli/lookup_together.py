@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shlex
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
@@ -79,7 +80,20 @@ def _answer(options: argparse.Namespace, query: Query, atlas: Atlas) -> Together
 
         return outside_offering(wanted, query, places, console.PlainProgress())
 
-    return look_up_together(question, atlas, outside)
+    answer = look_up_together(question, atlas, outside)
+    if options.origin:
+        answer.notes.extend(_how_to_get_the_ports(answer, str(options.origin)))
+    return answer
+
+
+def _how_to_get_the_ports(answer: TogetherAnswer, atlas: str) -> list[str]:
+    """`install` has only the ports that come with knowngood."""
+    offers = [offer for combination in [*answer.matches, *answer.unproved] for offer in combination.packages]
+    notes = []
+    for name in dict.fromkeys(offer.name for offer in offers if offer.ported):
+        command = shlex.join(["knowngood", "patch", name, "--from", atlas, "--into", name])
+        notes.append(f"`install` does not read this atlas's ports. Run `{command}`, and install that folder")
+    return notes
 
 
 def _unjudged(wishes: Wishes) -> list[str]:

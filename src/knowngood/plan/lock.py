@@ -61,6 +61,7 @@ class Lock:
         self._answers: dict[str, Any] = {}  # to the questions that this process has put
         self._forgotten: set[str] = set()
         self._failures: dict[str, UnavailableError] = {}
+        self.not_updated: list[UnavailableError] = []  # for each answer that `--update` had to keep, why
 
     def answer(self, question: str, find: Callable[[], Value], origin: str | None = None) -> Value:
         """Returns the locked answer, or else calls `find`, which must return plain data.
@@ -105,6 +106,7 @@ class Lock:
                 self._failures[question] = error
                 raise
             self._progress.note(f"kept the locked {question}: {error}")
+            self.not_updated.append(error)
             return self._stored[question]
 
     def holds_layer(self, question: str) -> bool:

@@ -3,14 +3,13 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from knowngood.config.load import Project
 from knowngood.config.selectors import selects
 from knowngood.errors import UsageError
-from knowngood.files import digest_of
 from knowngood.own_files import write_own
 from knowngood.plan.catalog import Catalog
 from knowngood.plan.risks import risks_in
@@ -63,12 +62,6 @@ def _read(project: Project, number: int) -> Patch:
         raise project.error(["patches", number], f"{name}: {error.strerror}", fix) from None
     except UnicodeError:
         raise project.error(["patches", number], f"{name} is not text", "save it as UTF-8") from None
-
-
-def identity_of(patches: Iterable[AppliedPatch]) -> str | None:
-    """One digest for a cell's patches, or None if it has none."""
-    digests = [patch.digest for patch in patches]
-    return digest_of(digests)[:32] if digests else None
 
 
 def copy_path(patch: AppliedPatch) -> str:

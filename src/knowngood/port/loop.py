@@ -190,7 +190,7 @@ class Search:
         if failed.result.verdict in (Verdict.ERROR, Verdict.UNSUPPORTED):
             return f"its build ended as {failed.result.verdict}, which proves nothing"
         if not self._helper:
-            return "no recipe fits this error; --with lets another program propose the edit"
+            return "no recipe fits this error; `fix --with` lets another program propose the edit"
         step = self._helper.propose(failed, port, self._trials.base_of(failed.planned.cell))
         return step if isinstance(step, str) else [step]
 

@@ -8,7 +8,7 @@ from knowngood.errors import UsageError
 from knowngood.files import digest_of, file_sha256, folder_identity, parse_json_document
 from knowngood.frozen import Frozen
 from knowngood.model import FORMAT, Owner
-from knowngood.own_files import is_same_owner, next_owner, require_replaceable, write_own
+from knowngood.own_files import is_same_owner, kind_of_own_file, next_owner, require_replaceable, write_own
 from knowngood.report.atlas_form import form_data
 from knowngood.report.atlas_squares import LEGEND, Mark, Row, row_of_builds, row_of_wheels
 from knowngood.report.html import PAGE, embeddable, render_page, template
@@ -51,6 +51,9 @@ class AtlasSite:
         write_own(self.folder / "index.html", render_front_page(entries, wheels, changes))
         for path, text in (pages | results).items():
             write_own(path, text)
+        for path in self.folder.glob(f"*/{PORTED}/index.html"):
+            if path not in pages and kind_of_own_file(path) == "page":  # its port is gone
+                path.unlink()
 
     def require_ours(self) -> None:
         """Refuses a folder that holds a page of the user's, or the site of another atlas."""

@@ -4,6 +4,7 @@ import difflib
 import itertools
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime
 
 from knowngood.diagnose.torch_symbols import describe_releases
@@ -59,8 +60,10 @@ def render_package(
 ) -> str:
     """`publishers` are the addresses of wheels that we have not tried."""
     shown = [*answer.matches, *answer.failing, *answer.unproved, *answer.nearest] or entry.cells
-    releases = ", ".join(dict.fromkeys(release_of(cell, entry) for cell in shown))
-    title = wrapped(f"{entry.package} {releases}, from the atlas: {age_of(shown)}")
+    releases = list(dict.fromkeys(release_of(cell, entry) for cell in shown))
+    if len(releases) > 1:
+        answer = _with_releases_named(answer, entry)
+    title = wrapped(f"{entry.package} {', '.join(releases)}, from the atlas: {age_of(shown)}")
     notes = [wrapped(f"note: {limit}") for limit in limits_of(entry)]
     if any(cell.lean for cell in [*answer.matches, *answer.nearest]):
         notes.append(wrapped("note: a lean build answers only for `knowngood install`; pip's own build was not tried"))
@@ -75,6 +78,21 @@ def render_package(
             blocks.append(f"this builds it for your torch, and proves it:\n  {install_command([entry.package])}")
         blocks.append("the atlas builds from source; --wheels reads its published wheels instead")
     return paragraphs(*blocks, _how_to_install(commands))
+
+
+def _with_releases_named(answer: Answer, entry: AtlasEntry) -> Answer:
+    """Until a new release is built everywhere, the cells of the one before it stand beside its own."""
+
+    def named(cells: list[CellResult]) -> list[CellResult]:
+        return [cell.but(id=f"{cell.id} ({entry.package} {release_of(cell, entry)})") for cell in cells]
+
+    return replace(
+        answer,
+        matches=named(answer.matches),
+        failing=named(answer.failing),
+        unproved=named(answer.unproved),
+        nearest=named(answer.nearest),
+    )
 
 
 def _how_to_install(commands: Sequence[str]) -> str:

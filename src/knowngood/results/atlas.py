@@ -2,6 +2,7 @@
 
 import functools
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from knowngood.data.packages import named
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
 from knowngood.frozen import Frozen
-from knowngood.model import FROM_THE_CELL, NOT_TRIED, ON_ANOTHER_TORCH, CellResult, Results
+from knowngood.model import FROM_THE_CELL, NOT_TRIED, ON_ANOTHER_TORCH, CellResult, Results, Untested
 from knowngood.platforms import judged
 from knowngood.redaction import Secrets
 from knowngood.requirements import allows
@@ -26,6 +27,8 @@ from knowngood.results.lookup import Answer, Query, look_up, value_of
 from knowngood.results.one_platform import platforms_of
 from knowngood.results.store import RESULTS
 from knowngood.results.upgrade import upgraded
+from knowngood.sources.patches import Patch
+from knowngood.sources.snapshot import identity_of
 from knowngood.verdicts import GOOD, Required, Verdict
 from knowngood.versions import minor_of, natural_key
 
@@ -69,8 +72,20 @@ def read_entry(path: Path) -> AtlasEntry:
     entry = entry.but(cells=list(map(upgraded, entry.cells)), installation=_without_secrets(entry.installation))
     ported = path.with_name(PORTED_RESULTS)
     if path != ported and ported.exists():
-        return entry.but(ported=read_entry(ported))
+        return entry.but(ported=_for_the_present_edits(read_entry(ported), path.with_name(PORT)))
     return entry
+
+
+def _for_the_present_edits(ported: AtlasEntry, port: Path) -> AtlasEntry:
+    """Users get the port that is there now, so a result with other edits proves nothing."""
+    edits = identity_of([Patch.read(port, PORT).applied]) if port.exists() else None
+    return with_only(ported, lambda cell: not cell.inputs or cell.inputs.components.get("patches") == edits)
+
+
+def with_only(entry: AtlasEntry, holds: Callable[[CellResult], bool]) -> AtlasEntry:
+    """Its other cells become untested."""
+    untested = [Untested(id=cell.id, axes=cell.axes) for cell in entry.cells if not holds(cell)]
+    return entry.but(cells=list(filter(holds, entry.cells)), never_tested=[*entry.never_tested, *untested])
 
 
 def _without_secrets(installation: Installation) -> Installation:

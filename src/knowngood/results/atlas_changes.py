@@ -22,7 +22,11 @@ class AtlasChange(Frozen):
     at: str
 
     def __str__(self) -> str:
-        return f"{self.kind}: {self.package} {self.version} with torch {self.torch}: {self.detail}"
+        return f"{self.kind}: {self.package} {self.version}{with_torch(self.torch)}: {self.detail}"
+
+
+def with_torch(torch: str) -> str:
+    return f" with torch {torch}" if torch else ""
 
 
 class _ChangeList(Frozen):

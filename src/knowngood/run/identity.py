@@ -7,9 +7,9 @@ from knowngood import __version__
 from knowngood.config.schema import Config
 from knowngood.files import digest_of, file_sha256, walk_files
 from knowngood.model import Inputs
-from knowngood.plan.patching import identity_of
 from knowngood.plan.planner import PlannedCell
 from knowngood.resources import PACKAGE, PROBES
+from knowngood.sources.snapshot import identity_of
 
 
 def inputs_of(planned: PlannedCell, config: Config) -> Inputs:

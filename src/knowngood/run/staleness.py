@@ -9,12 +9,11 @@ from knowngood.errors import KnowngoodError, NotLockedError, UsageError
 from knowngood.fetch.git import submodule_urls
 from knowngood.model import SYSTEM, CellResult, Inputs, Results
 from knowngood.plan.lock import IndexAccess
-from knowngood.plan.patching import identity_of
 from knowngood.plan.planner import PlannedCell, Planner
 from knowngood.progress import Progress
 from knowngood.run.identity import components_of, inputs_of, settings_of
 from knowngood.run.release_1 import FirstRelease
-from knowngood.sources.snapshot import Snapshot
+from knowngood.sources.snapshot import Snapshot, identity_of
 from knowngood.verdicts import BUILT
 
 

@@ -33,6 +33,12 @@ class AppliedPatch:
     digest: str
 
 
+def identity_of(patches: Iterable[AppliedPatch]) -> str | None:
+    """One digest for a cell's patches, or None if it has none."""
+    digests = [patch.digest for patch in patches]
+    return digest_of(digests)[:32] if digests else None
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     """The files under `root`, with the edits of patches held in memory.
