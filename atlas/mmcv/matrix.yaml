@@ -1,6 +1,6 @@
 source: {pypi: mmcv}
 matrix:
-  torch: ["2.7", "2.10", "2.11", latest]  # one cell takes over half an hour
+  torch: ["2.7", "2.10", "2.11", latest]  # one cell takes over half an hour of CPU time
 sample: boundaries
 build:
   lean: true
