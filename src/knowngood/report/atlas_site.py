@@ -51,7 +51,8 @@ class AtlasSite:
         write_own(self.folder / "index.html", render_front_page(entries, wheels, changes))
         for path, text in (pages | results).items():
             write_own(path, text)
-        for path in self.folder.glob(f"*/{PORTED}/index.html"):
+        for entry in entries:
+            path = self.folder / entry.package / PORTED / "index.html"
             if path not in pages and kind_of_own_file(path) == "page":  # its port is gone
                 path.unlink()
 
