@@ -191,6 +191,11 @@ def test_a_projects_own_check_of_a_librarys_version_is_the_combinations_fault(er
     assert (finding.message, finding.blame) == (f"the code's own check asks for {wanted} or later", "combination")
 
 
+@pytest.mark.parametrize("words", ["CUDA 13.0 and later are not supported", "Unsupported: NCCL >= 2.28"])
+def test_a_check_that_refuses_later_versions_does_not_ask_for_them(words):
+    assert not [finding for finding in explain(f'a.cu:1:2: error: #error "{words}"') if "or later" in finding.message]
+
+
 def test_skew_says_which_torch_it_was_built_for_what_changed_and_the_command():
     done = knowngood("explain", "--torch", "2.4", "--json", stdin=SKEW)
     (finding,) = json.loads(done.stdout)["findings"]
