@@ -60,6 +60,11 @@ class TogetherQuestion:
     arguments: Sequence[str]  # that the `install` command needs beside its pins
     unjudged: Sequence[str] = ()  # folders, files and repositories, and options that change which files are taken
 
+    @property
+    def names(self) -> list[str]:
+        """Of the packages that it requires or constrains."""
+        return list(dict.fromkeys(map(name_of, [*self.requirements, *self.constraints])))
+
     def allowed(self, name: str) -> Requirement:
         return Requirement(f"{name}{range_for(name, [*self.requirements, *self.constraints])}")
 
@@ -150,7 +155,7 @@ def _add(torch: str, found: list[Offer] | Obstacle, question: TogetherQuestion, 
 def _doubts_about_dependencies(offer: Offer, question: TogetherQuestion) -> list[str]:
     """The installer took the newest that it could, so a dependency of a dependency may forbid a later one."""
     doubts = []
-    for name in dict.fromkeys(map(name_of, [*question.requirements, *question.constraints])):
+    for name in question.names:
         wanted, tried = question.allowed(name), offer.tried_with.get(name)
         if tried and not can_all_hold(wanted.specifier & f"<={tried.partition('+')[0]}"):
             doubts.append(f"it came with {name} {tried}, and its dependencies may not allow {wanted}")
@@ -160,7 +165,7 @@ def _doubts_about_dependencies(offer: Offer, question: TogetherQuestion) -> list
 def _older_dependencies(offer: Offer, question: TogetherQuestion) -> list[str]:
     """This is no doubt: an installer goes back to the dependencies of that time."""
     older = []
-    for name in dict.fromkeys(map(name_of, [*question.requirements, *question.constraints])):
+    for name in question.names:
         tried = offer.tried_with.get(name)
         if tried and name != "torch" and not allows(question.allowed(name).specifier, tried):
             older.append(name)
