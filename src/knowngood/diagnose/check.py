@@ -9,10 +9,11 @@ from knowngood.data import facts
 from knowngood.diagnose.build_evidence import BuildEvidence
 from knowngood.diagnose.context import REFIT
 from knowngood.diagnose.hosts import AssumedHost, LoadCheck
-from knowngood.diagnose.load_attempts import LoadAttempt
+from knowngood.diagnose.load_attempts import LoadAttempt, parts_without_their_libraries
 from knowngood.diagnose.mismatch import Mismatch, mismatch_of
 from knowngood.diagnose.other_machine import unread_libraries
 from knowngood.diagnose.symbols import distinct, explain_resolution
+from knowngood.diagnose.system_symbols import explain_library
 from knowngood.diagnose.torch_symbols import indexed_neighbours
 from knowngood.finding import Finding
 from knowngood.platforms import judged, judges_another_machine
@@ -65,9 +66,21 @@ def check(examined: LoadCheck, most_symbols: int | None = None) -> PackageDiagno
             if is_named or finding.blame != "source":
                 findings[number] = finding.but(fix=REFIT)
         return PackageDiagnosis(examined, findings, notes, mismatch.why, mismatch)
-    if is_named:
-        findings = [finding.but(fix=findings[0].fix) for finding in findings]
+    for number, finding in enumerate(findings):
+        if is_named and finding.cause != Cause.MISSING_LIBRARY:  # no other finding's fix brings that library
+            findings[number] = finding.but(fix=findings[0].fix)
     return PackageDiagnosis(examined, findings, notes, findings[0].message)
+
+
+def lacked_by_optional_parts(examined: LoadCheck) -> list[Finding]:
+    """One finding for each library that the machine lacks, and that the package's import does without."""
+    if examined.failures:
+        return []
+    findings: dict[str, Finding] = {}
+    for part in parts_without_their_libraries(examined.attempts):
+        for library in part.outside_libraries:
+            findings.setdefault(library, explain_library(library, part.file, examined.host.context))
+    return list(findings.values())
 
 
 def _findings(attempt: LoadAttempt, examined: LoadCheck, most_symbols: int | None) -> list[Finding]:
@@ -104,22 +117,19 @@ def _notes(examined: LoadCheck) -> list[str]:
     if not examined.failures:
         if torch and not metadata.admits(torch):
             notes.append(f"{metadata} links, but it requires torch{metadata.wants('torch')}, and may misbehave")
-        lacking = [
-            attempt.outside_libraries[0] for attempt in examined.attempts if attempt.lacks_only_outside_libraries
-        ]
-        if lacking:
-            notes.append(f"optional parts of {metadata.name or 'it'} lack {_first_few(list(dict.fromkeys(lacking)))}")
+        if lacking := [str(finding.library) for finding in lacked_by_optional_parts(examined)]:
+            notes.append(f"optional parts of {metadata.name or 'it'} lack {first_few(lacking)}")
     notes += examined.doubts
     if judges_another_machine():
         assumed = [soname for attempt in examined.attempts for soname in attempt.resolution.assumed]
-        unread = _first_few(["glibc", "libstdc++", *unread_libraries(assumed)], _SHOWN_UNREAD)
+        unread = first_few(["glibc", "libstdc++", *unread_libraries(assumed)], _SHOWN_UNREAD)
         notes.append(f"not checked, since this machine is not {judged().name}: its Python, {unread}")
     elif examined.lacks_the_driver:
         notes.append("this machine has no NVIDIA driver, so the driver's symbols were not checked")
     return notes
 
 
-def _first_few(names: Sequence[str], most: int = _SHOWN_OPTIONAL) -> str:
+def first_few(names: Sequence[str], most: int = _SHOWN_OPTIONAL) -> str:
     shown = ", ".join(names[:most])
     if len(names) > most:
         return f"{shown} and {len(names) - most} more"

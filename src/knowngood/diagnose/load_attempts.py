@@ -90,6 +90,17 @@ def failures_that_count(attempts: Sequence[LoadAttempt], torch_is_cpu: bool, is_
     return sorted(kept, key=lambda attempt: attempt.file)
 
 
+def parts_without_their_libraries(attempts: Sequence[LoadAttempt]) -> list[LoadAttempt]:
+    """Those that lack only outside libraries, and have no variant that loads. Of a set of variants, the newest."""
+    loading = [attempt for attempt in attempts if attempt.loads]
+    lacking = [attempt for attempt in attempts if attempt.lacks_only_outside_libraries]
+    parts: list[LoadAttempt] = []
+    for attempt in sorted(lacking, key=lambda attempt: natural_key(attempt.file), reverse=True):
+        if not any(_are_variants(attempt, other) for other in [*loading, *parts]):
+            parts.append(attempt)
+    return parts
+
+
 def _is_optional(failed: LoadAttempt, loading: Sequence[LoadAttempt], torch_is_cpu: bool, is_published: bool) -> bool:
     if not loading:
         return False

@@ -33,6 +33,7 @@ from knowngood.install.projects import Projects
 from knowngood.install.proving import InstallProof
 from knowngood.install.staging import Editable, StagedPackage, Staging
 from knowngood.install.stored_builds import BuiltWheel, StoredBuilds
+from knowngood.install.system_libraries import SystemLibraries
 from knowngood.install.trial import TrialEnvironment
 from knowngood.install.verdicts import check_on_the_gpu, download_checks
 from knowngood.install.workshop import Workshop
@@ -191,12 +192,14 @@ class _Installation:
         for package in plan.builds:
             if note := leave_patch(package, delivery.built[package.name]):
                 notes.append(note)
+        libraries = SystemLibraries(environment, after, self._atlas)
         if proof.failures:
-            self._refuse(plan, delivery, proof)
+            self._refuse(delivery, proof, libraries)
         checked = check_on_the_gpu(plan, delivery.staged, after.python, workshop, self._atlas)
         refuse_unverified_edits(plan, delivery.built, checked)
 
         outcome = summary.of_installation(plan, asked, delivery.built, proof, checked, environment, self._atlas)
+        notes += libraries.notes_on_optional_parts(asked)
         notes += summary.notes_on(changes)
         notes += summary.notes_on_uv_project(plan, asked, delivery.built, environment)
         if plan:
@@ -204,9 +207,10 @@ class _Installation:
             journal.change_files(work, changes.removed, changes.added, changes.kept_as)
         return replace(outcome, changed=bool(plan), notes=notes)
 
-    def _refuse(self, plan: InstallPlan, delivery: Delivery, proof: InstallProof) -> None:
+    def _refuse(self, delivery: Delivery, proof: InstallProof, libraries: SystemLibraries) -> None:
         findings = []
         for name, its_findings in proof.failures.items():
+            its_findings = libraries.with_their_fix(name, its_findings)
             built, staged = delivery.built.get(name), delivery.staged.get(name)
             if built and built.is_reused:  # the next try builds it again
                 stored_builds.forget(built)

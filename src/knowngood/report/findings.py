@@ -1,5 +1,6 @@
 """Findings as text: what is wrong, the evidence, then what to do."""
 
+import itertools
 import textwrap
 from collections.abc import Sequence
 
@@ -22,8 +23,9 @@ def render_findings(findings: Sequence[Finding], indent: str = "", most: int = 5
     for finding in findings:
         groups.setdefault(_group_key(finding), []).append(finding)
     lines = []
-    for group in groups.values():
-        lines += _render_group(group, indent, most, with_fix)
+    for group, following in itertools.pairwise([*groups.values(), []]):
+        fix_follows = bool(following) and _is_one_fix(group[0], following[0])
+        lines += _render_group(group, indent, most, with_fix and not fix_follows)
     return "\n".join(lines)
 
 
@@ -33,6 +35,11 @@ def hazard_words(hazards: Sequence[Hazard]) -> str:
     if not causes:
         return ""
     return f"{'hazard' if len(hazards) == 1 else 'hazards'}: {', '.join(causes)}"
+
+
+def _is_one_fix(first: Finding, second: Finding) -> bool:
+    """One package of the system brings several libraries. Its fix stands once, under the last of them."""
+    return first.cause == second.cause == Cause.MISSING_LIBRARY and first.fix == second.fix
 
 
 def _group_key(finding: Finding) -> tuple[str, str]:

@@ -3,11 +3,12 @@
 import functools
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from knowngood.causes import Cause
 from knowngood.diagnose.check import PackageDiagnosis
 from knowngood.diagnose.pasted import PastedError
 from knowngood.diagnose.systems import System, judged_system, this_system
@@ -45,16 +46,23 @@ def advise_on_package(diagnosis: PackageDiagnosis, target: Target, atlas: Atlas)
     """For a package or a file that was read on this machine, and that no plan for an environment mends."""
     if diagnosis.mismatch or not diagnosis.findings:
         return with_its_fix(diagnosis, target, atlas)
+    findings, metadata = diagnosis.findings, diagnosis.examined.package.metadata
+    if metadata.name:  # its findings have one fix, and that brings every library that it lacks
+        lacking = [finding for finding in findings[1:] if finding.cause == Cause.MISSING_LIBRARY]
+        fix = fix_for_all([findings[0], *lacking], diagnosis, target, atlas)
+        return replace(diagnosis, findings=[finding.but(fix=fix) for finding in findings])
+    advised = [finding.but(fix=fix_for_all([finding], diagnosis, target, atlas)) for finding in findings]
+    return replace(diagnosis, findings=advised)
+
+
+def fix_for_all(findings: Sequence[Finding], diagnosis: PackageDiagnosis, target: Target, atlas: Atlas) -> str:
+    """The fixes of some of a package's findings, each said once."""
     metadata = diagnosis.examined.package.metadata
-
-    def fix_for(finding: Finding) -> str:
+    fixes = []
+    for finding in findings:
         text = f"{metadata.name}=={metadata.version}\n{finding.evidence}"
-        return _advised(AdviceCase(finding, metadata.known, text, judged_system(), target, atlas)).fix
-
-    if metadata.name:  # its findings have one fix
-        fix = fix_for(diagnosis.findings[0])
-        return replace(diagnosis, findings=[finding.but(fix=fix) for finding in diagnosis.findings])
-    return replace(diagnosis, findings=[finding.but(fix=fix_for(finding)) for finding in diagnosis.findings])
+        fixes.append(_advised(AdviceCase(finding, metadata.known, text, judged_system(), target, atlas)).fix)
+    return "\nAlso ".join(dict.fromkeys(fixes))
 
 
 @functools.cache
