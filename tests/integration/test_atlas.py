@@ -74,6 +74,8 @@ def test_lean_builds_fill_the_gaps_and_replace_no_plain_result(atlas, docker_cli
     assert (kept, new["verdict"], new["lean"]) == (plain, "loads", True)
     shown = command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas").stdout
     assert "answers only for `knowngood install`" in shown
+    on_its_page = json.loads(command("lookup", "--from", "atlas/site/demo", "--json").stdout)
+    assert sorted(cell["id"] for cell in on_its_page["matches"]) == sorted([plain["id"], new["id"]])
 
 
 def test_a_build_that_is_too_large_is_marked_so_and_fails_no_refresh(atlas, docker_client):
@@ -94,6 +96,8 @@ def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, t
     found = json.loads(command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas", "--json").stdout)
     assert [[cell["patches"] for cell in found[kind]] for kind in ("matches", "failing")] == [[["port.json"]], [[]]]
     assert "knowngood patch demo==1.1" in (tmp_path / "atlas/site/index.html").read_text()
+    for page in ("atlas/site/demo", "atlas/site/demo/ported"):
+        assert "patched with port.json" in command("lookup", "--compiler", "gcc-13", "--from", page).stdout
 
     way = shlex.split(found["matches"][0]["patch_sources"][0])[1:]
     assert "\n+#include <cfloat>\n" in command(*way).stdout
@@ -112,7 +116,7 @@ def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, t
     publish("2.0", SOURCE.replace("> 12", "> 1"))  # which no recipe mends
     project.edit("matrix.yaml", "pypi: demo", "pypi: demo>=2")
     assert "broken: demo 2.0: " in command("atlas").stdout
-    assert not (tmp_path / "atlas/site/demo/ported/index.html").exists()
+    assert not list((tmp_path / "atlas/site/demo/ported").iterdir())
     assert "profiles" not in (project.folder / "matrix.yaml").read_text()
     command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas", status=1)
     assert "no patch for demo" in command("patch", "demo", "--from", "atlas", status=2).stderr

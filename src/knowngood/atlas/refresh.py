@@ -134,7 +134,7 @@ class _Refresh:
         """`even_late` is for a step that has results to publish, also when no cell may start any more."""
         for folder, package in list(self._built.items()):
             if even_late or not self._options.is_out_of_time:
-                self._progress.note(folder.name)
+                self._progress.note(f"turning to {folder.name}")
                 with self._alone(folder):
                     step(package, self._options)
 
@@ -143,7 +143,7 @@ class _Refresh:
             self._import_wheels(torch)
             for folder, package in list(self._built.items()):
                 if builds and torch in package.torches and not self._options.is_out_of_time:
-                    self._progress.note(folder.name)
+                    self._progress.note(f"turning to {folder.name}")
                     with self._alone(folder):
                         package.run_torch(torch, self._options)
 

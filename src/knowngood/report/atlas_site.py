@@ -15,6 +15,7 @@ from knowngood.report.html import PAGE, embeddable, render_page, template
 from knowngood.results.atlas import PORTED, AtlasEntry
 from knowngood.results.atlas_changes import AtlasChange
 from knowngood.results.atlas_wheels import WheelResults
+from knowngood.results.result_files import is_of_an_atlas
 from knowngood.results.store import RESULTS, as_json, read_results
 from knowngood.versions import natural_key
 
@@ -39,11 +40,12 @@ class AtlasSite:
             results[folder / RESULTS] = as_json(entry)  # for `lookup --from`
             if entry.ported and entry.ported.cells:
                 pages[folder / PORTED / "index.html"] = render_page(entry.ported, [])
+                results[folder / PORTED / RESULTS] = as_json(entry.ported)
         for path in pages:
             require_replaceable(path, "page", _ANOTHER_FOLDER)
         for path in results:
             require_replaceable(path, "results", _ANOTHER_FOLDER)
-            if path.exists() and "installation" not in (read_results(path).model_extra or {}):
+            if path.exists() and not _holds_an_entry(path):
                 raise UsageError(f"{path} holds the results of a run, which the site would overwrite", _ANOTHER_FOLDER)
 
         owner = _OwnerFile(owner=next_owner(self._stored_owner(), self._owner()))
@@ -52,9 +54,12 @@ class AtlasSite:
         for path, text in (pages | results).items():
             write_own(path, text)
         for entry in entries:
-            path = self.folder / entry.package / PORTED / "index.html"
-            if path not in pages and kind_of_own_file(path) == "page":  # its port is gone
-                path.unlink()
+            folder = self.folder / entry.package / PORTED
+            page = folder / "index.html"
+            if page not in pages and kind_of_own_file(page) == "page":  # its port is gone
+                page.unlink()
+                if _holds_an_entry(folder / RESULTS):
+                    (folder / RESULTS).unlink()
 
     def require_ours(self) -> None:
         """Refuses a folder that holds a page of the user's, or the site of another atlas."""
@@ -78,6 +83,11 @@ class AtlasSite:
         if not path.exists():
             return None
         return parse_json_document(_OwnerFile, path.read_bytes(), path).owner
+
+
+def _holds_an_entry(path: Path) -> bool:
+    """A run's results are in a file of the same name and kind."""
+    return kind_of_own_file(path) == "results" and is_of_an_atlas(read_results(path))
 
 
 class _OwnerFile(Frozen):

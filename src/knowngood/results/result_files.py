@@ -42,6 +42,10 @@ def read_result_files(origin: str) -> list[ResultFile]:
     return [ResultFile(str(file), _all_located(read_results(file), str(file.parent)), file.parent) for file in files]
 
 
+def is_of_an_atlas(results: Results) -> bool:
+    return "installation" in (results.model_extra or {})
+
+
 def located(cell: CellResult, folder: str) -> CellResult:
     """Puts `folder`, the path or address of the results' folder, before the relative paths of the cell's patches."""
     if cell.last_known:
@@ -170,7 +174,8 @@ def with_older_ones_marked(files: Sequence[ResultFile]) -> list[ResultFile]:
     latest = _latest_in(files)
     marked = []
     for file in files:
-        if file.is_compared:
+        # An atlas marks its own, and keeps plain results beside lean ones on purpose.
+        if file.is_compared or is_of_an_atlas(file.results):
             marked.append(file)
             continue
         same_matrix = [other for other in files if _matrix_of(other) == _matrix_of(file)]
