@@ -38,6 +38,9 @@ def _longest_first(
 ) -> list[str]:
     """ninja starts them in the order that it is given. The objects keep theirs, for the link."""
     order = _starting_order([[source] for source in sources])
+    # One host file goes ahead. It most likely reads all of torch, and soon shows whether that refuses the flags.
+    host_files = [number for number in order if not os.fspath(sources[number]).endswith(".cu")]
+    order.sort(key=lambda number: number not in host_files[:1])
     objects = dict(zip(order, compile_all([sources[number] for number in order], *rest, **options)))
     return [objects[number] for number in range(len(sources))]
 

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 
 from build_messages import SeenCompilation
 from jobs import read_message, write_message
+from keep_going import NINJA_RUN
 
 # These come and go during a build, so they are not listed, and a compilation that may look for one has no first key.
 _PRODUCT = re.compile(r"\.(o|d|a|so|partial|ninja_\w+)$")
@@ -24,7 +25,7 @@ _SCRATCH = re.compile(r"(?<![\w.])(/tmp|/dev|/proc|(/work|\.\.)/(out|tmp))\b")
 _OPTIONS_IN_A_FILE = re.compile(r"@|optf|options-file")
 _TELLS_THE_TIME = re.compile(rb"__(DATE|TIME|TIMESTAMP)__")
 _ASKS_FOR_A_FILE = re.compile(rb'__has_include(?:_next)?\s*\(\s*(?:[<"](\w[\w./+-]*)[>"])?')
-_CHANGES_NO_OBJECT = ("HOSTNAME", "MAKEFLAGS", "MFLAGS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "TMPDIR")
+_CHANGES_NO_OBJECT = (NINJA_RUN, "HOSTNAME", "MAKEFLAGS", "MFLAGS", "MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "TMPDIR")
 
 
 class FirstKey:

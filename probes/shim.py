@@ -22,6 +22,7 @@ import time
 from typing import Iterator
 
 import compiler_args
+import keep_going
 import lean_flags
 import object_key
 import slots
@@ -276,10 +277,15 @@ def main() -> int:
     links_kernels = any(re.search(r"^-+dlto$|=lto_\d", word) for word in arguments)
     if not (compiler_args.sources_in(arguments) or links_kernels) or _ONLY_ASKS.intersection(arguments):
         os.execv(settings.programs[tool], [settings.programs[tool], *arguments])
+    if keep_going.has_given_up(settings.records):
+        print("knowngood: left out, since another file has shown that the C++ standard must change", file=sys.stderr)
+        return 1
     with tempfile.TemporaryDirectory() as scratch:
         compilation = CompilerCall(settings, tool, arguments, workarounds, scratch)
         status = compilation.run()
     compilation.record(status)
+    if status:
+        keep_going.give_up_if_the_standard_is_refused(compilation.errors, settings.records)
     return status
 
 

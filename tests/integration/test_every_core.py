@@ -55,3 +55,22 @@ class Build(BuildExtension.with_options(use_ninja=False)):
         open("made.h", "w").close()
 """
     assert twins(project, steps).run_one("--jobs", "2")["verdict"] == "loads"
+
+
+@pytest.mark.parametrize(
+    ("error", "cause", "compiles_all"),
+    [
+        ("#error C++17 or later compatible compiler is required to use ATen.", "cxx-standard-too-low", False),
+        ("#include <absent.h>", "source-missing", True),
+    ],
+    ids=["a refused standard", "another error"],
+)
+def test_only_a_refused_standard_ends_a_build_early(project, error, cause, compiles_all):
+    kernels = {f"k{number}.cu": f"__global__ void k{number}() {{}}" for number in range(6)}
+    flags = {"cxx": ["-std=c++14"], "nvcc": ["-std=c++14"]}
+    steps = f"modules = [CUDAExtension('many', {[*kernels, 'module.cpp']}, extra_compile_args={flags})]\n"
+    steps += "Build = BuildExtension"
+    files = kernels | {"module.cpp": error, "setup.py": SETUP.format(steps=steps)}
+    cell = project.write(files).configure(matrix=WITH_TORCH).run_one("--jobs", "2", status=1)
+    assert [finding["cause"] for finding in cell["findings"]] == [cause]
+    assert ("left out" not in (project.folder / "reports" / cell["log"]).read_text()) == compiles_all
