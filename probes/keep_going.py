@@ -13,7 +13,8 @@ import sys
 from typing import Any, Callable, Iterable
 
 NINJA_RUN = "KNOWNGOOD_NINJA_RUN"
-_REFUSES_THE_STANDARD = re.compile(rb"# *error .*C\+\+\d\d\b")
+# In words, or by the first names of C++20 that c10's headers use.
+_REFUSES_THE_STANDARD = re.compile(rb"# *error .*C\+\+\d\d\b|/include/c10/\S+ error: .*\b(bit_width|strong_ordering)\b")
 
 
 def run_all(steps: Iterable[Callable[[], Any]]) -> list[Any]:

@@ -84,6 +84,11 @@ CASES = [
         "ATen.h:4:2: error: #error C++20 or later compatible compiler is required to use ATen.",
         None,
     ),
+    (
+        "cxx-standard-too-low",
+        "/env/torch/include/c10/util/intrusive_ptr.h:776:27: error: 'strong_ordering' in namespace 'std' does not name",
+        None,
+    ),
     ("unsupported-arch", "ValueError: Unknown CUDA arch (10.1) or GPU not supported", None),
     (
         "toolkit-torch-mismatch",
@@ -234,6 +239,19 @@ def test_nothing_is_claimed_of_a_release_that_is_not_indexed():
 )
 def test_text_as_people_paste_it(pasted):
     assert [(finding.cause, finding.symbol) for finding in explain(pasted)] == [("torch-version-skew", LAYER_NORM)]
+
+
+def test_torchs_own_headers_under_too_low_a_standard_give_one_finding():
+    findings = explain(
+        '/env/torch/include/c10/core/DispatchKeySet.h(445): error: namespace "std" has no member "bit_width"\n'
+        '/env/torch/include/c10/core/SymBool.h(120): error: namespace "c10" has no member "SymBool"'
+    )
+    assert [(finding.cause, finding.standard) for finding in findings] == [("cxx-standard-too-low", "20")]
+
+
+def test_a_name_of_cxx_20_in_the_projects_own_file_does_not_blame_the_standard():
+    findings = explain('/src/k.cu(4): error: namespace "std" has no member "bit_width"')
+    assert "cxx-standard-too-low" not in [finding.cause for finding in findings]
 
 
 def test_markdown_takes_both_outer_underscores():

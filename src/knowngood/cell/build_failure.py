@@ -21,13 +21,6 @@ _IN_A_BUILD = Context(built_here=True, is_building=True)
 _MISSING_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found|FileNotFoundError: .*: '([\w+-]+)'$")
 _PLACE = re.compile(r"(?:\S+|[^:(]+)(?:\(\d+\)|:\d+)(?=:)")
 _LIBRARY_HEADER = re.compile(rf"{LAYERS}/|{CUDA_HOME}/|/usr/|\S*include/(cutlass|cute)/")
-_CAN_FOLLOW_A_STANDARD = (
-    Cause.CXX_STANDARD_TOO_LOW,
-    Cause.REMOVED_API,
-    Cause.MISSING_INCLUDE,
-    Cause.COMPILE_ERROR,
-    Cause.NVCC_HOST_BUG,
-)
 # What a linker says of an object that an earlier error kept from being made.
 _ONLY_FOLLOWS = re.compile(r"linker command failed|no input files|(\.o|\.a)'?(: No such file|$)")
 
@@ -73,19 +66,7 @@ def explain_failed_build(job: CellJob, workspace: Workspace, observed: Observati
         return [_without_a_compiler_error(logs.last_error_line(lines))]
     # A source that is not whole comes first, since no other version and no edit mends that.
     findings.sort(key=lambda finding: (finding.cause, finding.blame) != (Cause.SOURCE_MISSING, "source"))
-    return _without_consequences(findings)
-
-
-def _without_consequences(findings: list[Finding]) -> list[Finding]:
-    """Under too old a standard, a library's headers fail in many ways that say nothing of the project."""
-    first = next((finding for finding in findings if finding.cause == Cause.CXX_STANDARD_TOO_LOW), None)
-    if not first:
-        return findings
-
-    def follows(finding: Finding) -> bool:
-        return finding.cause in _CAN_FOLLOW_A_STANDARD and bool(_LIBRARY_HEADER.match(finding.evidence))
-
-    return [finding for finding in findings if finding is first or not follows(finding)]
+    return logs.without_what_a_standard_causes(findings, _LIBRARY_HEADER)
 
 
 def _read_log(job: CellJob, workspace: Workspace, observed: Observations) -> tuple[list[str], list[list[str]]]:

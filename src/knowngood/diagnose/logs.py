@@ -1,5 +1,7 @@
 """From the lines of a log to findings, most likely first."""
 
+import re
+
 from knowngood.causes import Cause
 from knowngood.diagnose import loader_messages, log_text, names, rules
 from knowngood.diagnose.context import Context
@@ -12,6 +14,14 @@ from knowngood.finding import Finding
 MAX_SYMBOLS = 500
 # These often follow from a library that did not load, so the loader's own message comes before them.
 CONSEQUENCES = (Cause.OPERATOR_MISSING, Cause.NUMPY_ABI, Cause.NO_DEVICE_CODE)
+_CAN_FOLLOW_A_STANDARD = (
+    Cause.CXX_STANDARD_TOO_LOW,
+    Cause.REMOVED_API,
+    Cause.MISSING_INCLUDE,
+    Cause.COMPILE_ERROR,
+    Cause.NVCC_HOST_BUG,
+)
+_TORCHS_HEADER = re.compile(r"\S*torch/include/")
 
 
 def explain_lines(lines: list[str], context: Context) -> list[Finding]:
@@ -35,8 +45,21 @@ def explain_lines(lines: list[str], context: Context) -> list[Finding]:
         if not (of_the_loader or of_rules):
             unwrapped = log_text.rejoined(stated)
             of_the_loader, of_rules = _loader_findings(unwrapped, context), rules.known_errors(unwrapped, context)
+        of_rules = without_what_a_standard_causes(of_rules, _TORCHS_HEADER)
     causes = [finding for finding in of_rules if finding.cause not in CONSEQUENCES]
     return distinct([*causes, *of_the_loader, *of_rules, *of_symbols])
+
+
+def without_what_a_standard_causes(findings: list[Finding], library_header: re.Pattern[str]) -> list[Finding]:
+    """Under too old a standard, a library's headers fail in many ways that say nothing of the project."""
+    first = next((finding for finding in findings if finding.cause == Cause.CXX_STANDARD_TOO_LOW), None)
+    if not first:
+        return findings
+
+    def follows(finding: Finding) -> bool:
+        return finding.cause in _CAN_FOLLOW_A_STANDARD and bool(library_header.match(finding.evidence))
+
+    return [finding for finding in findings if finding is first or not follows(finding)]
 
 
 def _loader_findings(lines: list[str], context: Context) -> list[Finding]:
