@@ -5,3 +5,7 @@ matrix:
 sample: boundaries
 build:
   lean: true
+profiles:
+  ported:
+    patches:
+      - port.json
