@@ -80,6 +80,12 @@ def _import_package(name: str, load: Load) -> Load:
     return load
 
 
+def _is_imported(path: str) -> bool:
+    """Under any name. A package may load its module by its path, and pybind11 refuses to register a type twice."""
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
+    return os.path.realpath(path) in [os.path.realpath(file) for file in files if isinstance(file, str)]
+
+
 def _load_module(path: str, name: str, load: Load) -> Load:
     """Import a compiled module through its package, or by its path if the package does not import."""
     parent = name.rpartition(".")[0]
@@ -88,7 +94,7 @@ def _load_module(path: str, name: str, load: Load) -> Load:
     else:
         sys.path.insert(0, os.path.dirname(path))
     try:
-        if not load.package_error:
+        if not (load.package_error or _is_imported(path)):
             importlib.import_module(name)
         # Also where the import found a namesake of the library instead.
         if os.path.realpath(path) not in _mapped_files():

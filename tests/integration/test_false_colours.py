@@ -1,6 +1,7 @@
 """Builds that look green and are not, and builds that look red and are not."""
 
 import pytest
+from support.installing import module, setup_py
 from support.project import KERNEL, ONE_LIBRARY, PLAIN, WITH_TORCH, Project, causes, outcome
 from support.wheel_project import wheel_project
 
@@ -161,6 +162,23 @@ def test_an_import_that_needs_a_gpu_is_not_called_passed_and_can_go_to_one(proje
     assert "builds and imports" not in project.command("lookup").stdout
     assert "and imported" not in project.command("wheels").stdout
     project.command("bundle", "--to", tmp_path / "bundle.pyz")
+
+
+LOADS_BY_PATH = """
+import glob, importlib.util, sys
+spec = importlib.util.spec_from_file_location("once", glob.glob(__path__[0] + "/once.*.so")[0])
+sys.modules["once"] = importlib.util.module_from_spec(spec)
+"""
+
+
+def test_a_module_that_its_package_loads_by_its_path_is_not_initialised_again(project):
+    refusal = 'static int runs; if (runs++) return PyErr_Format(PyExc_ImportError, "already registered");'
+    files = {
+        "k.cu": module("once").replace("return PyModule_Create", f"{refusal} return PyModule_Create"),
+        "demo/__init__.py": LOADS_BY_PATH,
+        "setup.py": setup_py("demo", "demo.once", arguments='packages=["demo"]'),
+    }
+    assert outcome(project.write(files).configure(matrix=WITH_TORCH).run_one()) == ("loads",)
 
 
 OWN_FILES = {
