@@ -235,3 +235,21 @@ def test_a_name_that_python_dropped_gets_its_successor(propose, name, script):
 )
 def test_a_successor_that_would_mean_something_else_is_not_used(propose, name, script):
     assert without_name(propose, name, script) == script
+
+
+@pytest.mark.parametrize(
+    ("script", "ported"),
+    [
+        ("import torch\n@torch.jit.script\nclass A: pass", "import torch\n@torch.jit._script.script\nclass A: pass"),
+        ("import torch.nn\ntorch.jit.load(f)", "import torch.nn\ntorch.jit._serialization.load(f)"),
+        ("from torch import jit as j\nj.trace(f, x)", "from torch import jit as j\nj._trace.trace(f, x)"),
+        (
+            "from torch.jit import script as s, unused",
+            "from torch.jit._script import script as s; from torch.jit import unused",
+        ),
+        ("from numba import jit\njit.script(f)", None),
+        ("import torch\n@torch.jit.unused\ndef f(): torch.load(p)", None),
+    ],
+)
+def test_torchscripts_functions_are_taken_from_where_they_are_defined(propose, script, ported):
+    assert without_name(propose, "torch.jit.script", script) == (ported or script)

@@ -49,7 +49,7 @@ def refusal(before: Snapshot, after: Snapshot, config: Config) -> str | None:
     """Why an edit is refused by its text alone, before it is built. None if it may be tried."""
     files = changed_files(before, after)
     for file in files:
-        if _judges_the_port(file, config) and before.content(file):
+        if judges_the_port(file, config) and before.content(file):
             return f"it changes {file}, which tests the project"
     if added := [file for file in files if file.endswith("conftest.py")]:
         return f"it adds {added[0]}, which can switch tests off"
@@ -81,7 +81,7 @@ def loss(earlier: Iterable[FailedBuild], green: FailedBuild) -> str | None:
     return None
 
 
-def _judges_the_port(file: str, config: Config) -> bool:
+def judges_the_port(file: str, config: Config) -> bool:
     """Whether a file is a test that no port may touch. A compiled test may need porting, so it is not one."""
     test = config.test
     named = re.findall(r"[\w./-]+\.\w+", f"{test.compare or ''} {test.pytest or ''} {test.run or ''}")

@@ -25,6 +25,7 @@ from knowngood.port.recipes import (
     standard,
     streams,
     template_stubs,
+    torchscript,
 )
 from knowngood.port.steps import Step
 
@@ -32,6 +33,7 @@ RECIPES: list[Callable[[FailedBuild], Iterator[Step]]] = [
     standard.propose,
     python_modules.propose,
     python_names.propose,
+    torchscript.propose,
     custom_ops.propose,
     settings.propose,
     architectures.propose,
