@@ -6,3 +6,7 @@ sample: boundaries
 build:
   lean: true
   workarounds: {narrow_gencode: true}  # only to save time: setup.py lists every architecture
+profiles:
+  ported:
+    patches:
+      - port.json

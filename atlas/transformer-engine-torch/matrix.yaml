@@ -9,3 +9,7 @@ build:
   requires: transformer-engine # the Python code, which loads those and then this
   conda: [cudnn, nccl, cuda-nvtx-dev, cuda-nvrtc-dev]
   imports: transformer_engine.pytorch
+profiles:
+  ported:
+    patches:
+      - port.json
