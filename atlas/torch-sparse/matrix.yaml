@@ -6,3 +6,7 @@ sample: boundaries
 build:
   lean: true
   requires: torch-scatter # it imports this, and does not declare it
+profiles:
+  ported:
+    patches:
+      - port.json
