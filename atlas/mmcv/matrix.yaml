@@ -14,3 +14,5 @@ profiles:
       requires:
         - psutil
         - setuptools<82
+    patches:
+      - port.json
