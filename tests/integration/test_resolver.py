@@ -75,7 +75,7 @@ def test_a_new_package_comes_in_unless_it_would_break_a_bystander(venv, extensio
     assert (answer["install"], "can't be installed here" in answer["notes"][0]) == ([], True)
 
 
-@pytest.mark.parametrize(("torch", "advice"), [("2.16.0", "knowngood patch nerfacc==0.5.3"), ("2.14.1", "either side")])
+@pytest.mark.parametrize(("torch", "advice"), [("2.16.0", "knowngood patch nerfacc==0.5.3"), ("2.14.0", "either side")])
 def test_a_rebuild_that_the_atlas_knows_to_fail_gives_way_to_its_port(extensions, tmp_path, torch, advice):
     name, content = extensions.wheel("nerfacc", "0.5.3", UP_TO_2_2)
     (tmp_path / name).write_bytes(content)
