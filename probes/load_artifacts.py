@@ -8,6 +8,7 @@ import faulthandler
 import functools
 import glob
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import re
@@ -17,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from types import ModuleType
 from typing import Any, Callable
 
 from jobs import exit_at_once, import_torch, read_job, read_message, signal_name, write_message, write_report
@@ -27,6 +29,10 @@ _LOADER_PROBLEM = re.compile(r"=> not found|' not found|undefined symbol: |error
 _START_ONLY = "libknowngood-start-only.so"
 _CXX_RUNTIME = "libstdc++.so.6"
 _DRIVER_STUBS = {"libcuda.so.1": "libcuda.so", "libnvidia-ml.so.1": "libnvidia-ml.so"}
+
+# By the real path of a compiled module: the last module that was made of it, and the last whose initialisation failed.
+_created: dict[str, ModuleType] = {}
+_refused: dict[str, tuple[ModuleType, Exception]] = {}
 
 
 def _mapped_files() -> list[str]:
@@ -80,10 +86,44 @@ def _import_package(name: str, load: Load) -> Load:
     return load
 
 
-def _is_imported(path: str) -> bool:
-    """Under any name. A package may load its module by its path, and pybind11 refuses to register a type twice."""
-    files = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-    return os.path.realpath(path) in [os.path.realpath(file) for file in files if isinstance(file, str)]
+def _watch_initialisations() -> None:
+    """A package may load its module by its path, under any name, and swallow the error. `sys.modules` hides both."""
+    loader: Any = importlib.machinery.ExtensionFileLoader
+    create, execute = loader.create_module, loader.exec_module
+
+    def create_module(self: Any, spec: Any) -> Any:
+        _created[os.path.realpath(self.path)] = module = create(self, spec)
+        return module
+
+    def exec_module(self: Any, module: ModuleType) -> None:
+        try:
+            execute(self, module)
+        except Exception as error:
+            _refused[os.path.realpath(self.path)] = module, error
+            raise
+
+    loader.create_module, loader.exec_module = create_module, exec_module
+
+
+def _initialise(path: str, name: str) -> None:
+    """Only once, since pybind11 refuses to register a type twice."""
+    file = os.path.realpath(path)
+    if file not in _created:
+        importlib.import_module(name)
+    if file not in _mapped_files():  # the import found a namesake
+        _initialise_by_path(path, name)
+    module = _created.get(file)
+    if module is None:  # it came with torch, or at Python's start
+        return
+    if file in _refused and _refused[file][0] is module:
+        raise _refused[file][1]
+    # This does nothing unless the package left the module half made.
+    importlib.machinery.ExtensionFileLoader(name, path).exec_module(module)
+
+
+def _initialise_by_path(path: str, name: str) -> None:
+    spec: Any = importlib.util.spec_from_file_location(name, path)
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
 def _load_module(path: str, name: str, load: Load) -> Load:
@@ -94,12 +134,10 @@ def _load_module(path: str, name: str, load: Load) -> Load:
     else:
         sys.path.insert(0, os.path.dirname(path))
     try:
-        if not (load.package_error or _is_imported(path)):
-            importlib.import_module(name)
-        # Also where the import found a namesake of the library instead.
-        if os.path.realpath(path) not in _mapped_files():
-            spec: Any = importlib.util.spec_from_file_location(name, path)
-            spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        if not load.package_error:
+            _initialise(path, name)
+        elif os.path.realpath(path) not in _mapped_files():
+            _initialise_by_path(path, name)
     except Exception as error:
         return load._replace(error=_failure(error))
     return load
@@ -244,6 +282,7 @@ def observe(job: LoadJob) -> LoadReport:
         return LoadReport(broken_tools=_failure(error).text)
     loaded = [path for path in _mapped_files() if ".so" in os.path.basename(path)]
     _always_bind_now()
+    _watch_initialisations()
     for name in job.hidden:
         sys.modules[name] = None  # type: ignore[assignment]
     sys.path.insert(0, job.site)

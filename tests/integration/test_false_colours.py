@@ -164,21 +164,17 @@ def test_an_import_that_needs_a_gpu_is_not_called_passed_and_can_go_to_one(proje
     project.command("bundle", "--to", tmp_path / "bundle.pyz")
 
 
-LOADS_BY_PATH = """
-import glob, importlib.util, sys
-spec = importlib.util.spec_from_file_location("once", glob.glob(__path__[0] + "/once.*.so")[0])
-sys.modules["once"] = importlib.util.module_from_spec(spec)
-"""
-
-
-def test_a_module_that_its_package_loads_by_its_path_is_not_initialised_again(project):
-    refusal = 'static int runs; if (runs++) return PyErr_Format(PyExc_ImportError, "already registered");'
+def test_an_error_of_a_modules_start_is_not_blamed_on_symbols_that_its_package_supplied(project):
+    refusal = 'return PyErr_Format(PyExc_RuntimeError, "refused at %p", inet_net_pton);'
+    code = module("late").replace("return PyModule_Create(&def);", refusal)
     files = {
-        "k.cu": module("once").replace("return PyModule_Create", f"{refusal} return PyModule_Create"),
-        "demo/__init__.py": LOADS_BY_PATH,
-        "setup.py": setup_py("demo", "demo.once", arguments='packages=["demo"]'),
+        "k.cu": code.replace("<Python.h>", "<Python.h>\n#include <arpa/inet.h>"),
+        "demo/__init__.py": "import ctypes; ctypes.CDLL('libresolv.so.2', ctypes.RTLD_GLOBAL)",
+        "setup.py": setup_py("demo", "demo.late", arguments='packages=["demo"]'),
     }
-    assert outcome(project.write(files).configure(matrix=WITH_TORCH).run_one()) == ("loads",)
+    cell = project.write(files).configure(matrix=WITH_TORCH).run_one(status=1)
+    assert outcome(cell) == ("import-failed", "import-error")
+    assert "refused at" in cell["findings"][0]["evidence"]
 
 
 OWN_FILES = {

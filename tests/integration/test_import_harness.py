@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 from support import servers
@@ -118,3 +119,50 @@ def test_a_package_is_handed_a_library_only_where_the_job_says_so(import_modules
     assert (helped.outcomes, helped.supplied) == ([Imported("fast")], [("libhelper.so", str(library))])
     (failure,) = import_modules(modules, [str(tmp_path)], helps_packages=False).failures
     assert "libhelper.so: cannot open" in failure.error.text
+
+
+# Like pybind11's, this module is made in two phases and can be initialised only once.
+TWO_PHASES = """
+#include <Python.h>
+static int start(PyObject* module) {
+  static int runs;
+  const char* refusal = runs++ ? "already registered" : getenv("REFUSAL");
+  if (refusal) PyErr_SetString(PyExc_ImportError, refusal);
+  return refusal ? -1 : 0;
+}
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, start}, {0}};
+static PyModuleDef def = {PyModuleDef_HEAD_INIT, "once", NULL, 0, NULL, slots};
+PyMODINIT_FUNC PyInit_once() { return PyModuleDef_Init(&def); }
+"""
+MADE = "spec = util.spec_from_file_location({0!r}, __path__[0] + '/once.so'); module = util.module_from_spec(spec)\n"
+LISTED = "sys.modules[spec.name] = module\n"
+STARTED = "with contextlib.suppress(ImportError): spec.loader.exec_module(module)\n"
+WAYS_TO_LOAD = {
+    "not at all": "",
+    "by import": "with contextlib.suppress(ImportError): from . import once",
+    "under another name": MADE.format("once") + LISTED + STARTED,
+    "under its own name": MADE.format("demo.once") + LISTED + STARTED,
+    "under no name": MADE.format("once") + STARTED,
+    "half way": MADE.format("demo.once") + LISTED,
+}
+
+
+def test_a_module_is_initialised_once_and_judged_by_that_however_its_package_loads_it(import_modules, layers, tmp_path):
+    package = write_files(tmp_path / "site/demo", {"once.c": TWO_PHASES})
+    headers = f"-I{sysconfig.get_path('include')}"
+    argv = [layers["compiler"] / "tools/gcc", "-shared", "-fPIC", headers, "once.c", "-o", "once.so"]
+    subprocess.run(argv, check=True, cwd=package)
+
+    def errors(before):
+        found = {}
+        for way, code in WAYS_TO_LOAD.items():
+            (package / "__init__.py").write_text(
+                f"import contextlib, os, sys; from importlib import util\n{before}\n{code}"
+            )
+            run = import_modules({}, targets=[Loadable("demo/once.so", "module", "demo.once")])
+            assert not run.not_tried
+            found[way] = [failure.error.text for failure in run.failures]
+        return found
+
+    assert errors("") == {way: [] for way in WAYS_TO_LOAD}
+    assert errors("os.environ['REFUSAL'] = 'broken'") == {way: ["ImportError: broken"] for way in WAYS_TO_LOAD}

@@ -31,6 +31,8 @@ from knowngood.messages import Failure, LoadJob
 from knowngood.model import FROM_THE_CELL, NOT_TRIED
 from knowngood.verdicts import Verdict
 
+_LOADER_ERROR = re.compile(r"undefined symbol|cannot open shared|not found|not defined in file|error while loading|ELF")
+
 
 def resolve_and_import(job: CellJob, workspace: Workspace, observed: Observations) -> None:
     job.announce("loading")
@@ -166,7 +168,7 @@ def _explain_run(
         if outcome.package and (of_another := _of_another_packages_library(error, installed, context)):
             findings += of_another
             continue
-        if resolution and not resolution.resolves:
+        if resolution and not resolution.resolves and _came_from_the_loader(outcome):
             # The loader's error names only the first symbol that is missing. The resolution has them all.
             findings += explain_resolution(resolution, context, workspace.view())
             continue
@@ -175,6 +177,11 @@ def _explain_run(
             observed.note(f"{outcome.target} resolves on paper, and did not load: the import decides")
         findings += explained
     return findings
+
+
+def _came_from_the_loader(outcome: ImportFailed) -> bool:
+    """Else the binary was linked, whatever its symbols look like on paper, and what failed came after that."""
+    return any(_LOADER_ERROR.search(error.text) for error in (outcome.error, outcome.binary_error) if error)
 
 
 def _of_another_packages_library(error: Failure, installed: InstalledBuild, context: Context) -> list[Finding]:
