@@ -147,6 +147,20 @@ def test_a_new_red_cell_gets_the_known_port_before_any_search(atlas, docker_clie
     assert "building" not in command("atlas").stderr
 
 
+def test_the_known_port_does_not_count_where_it_drops_a_file(atlas, server, docker_client):
+    project, _, command = atlas
+    files = {"demo-1.0/k.cu": f"float most = FLT_MAX;\n{KERNEL}".encode(), "demo-1.0/more.cu": b"int more;"}
+    server.serve_project("/simple", "demo", {"demo-1.0.tar.gz": servers.tar_of(files, "w:gz")})
+    is_dropped = "grep -q cfloat k.cu && $CXX -dumpversion | grep -q ^13"
+    build = ONE_LIBRARY | {"run": f"({is_dropped}) || nvcc -c more.cu; {ONE_LIBRARY['run']}"}
+    project.configure(source={"pypi": "demo"}, matrix={"cuda": "12.6", "compiler": ["gcc-12"]}, build=build)
+    command("atlas")
+    project.edit("matrix.yaml", "gcc-12", "gcc-12\n  - gcc-13")
+    assert "more.cu is no longer compiled" in command("atlas").stderr
+    cells = json.loads((project.folder / "ported.json").read_text())["cells"]
+    assert [cell["axes"]["compiler"] for cell in cells] == ["gcc-12"]
+
+
 def test_a_refresh_with_no_time_drops_the_ported_results_that_a_config_outdates(atlas, server, docker_client):
     project, publish, command = atlas
     publish("1.0", f"float most = FLT_MAX;\n{KERNEL}")

@@ -17,7 +17,9 @@ from knowngood.files import parse_json_document
 from knowngood.model import CellResult, Source
 from knowngood.own_files import require_replaceable, write_own
 from knowngood.plan.lock import IndexAccess, Lock
+from knowngood.port import guard
 from knowngood.port.apply import rewrite
+from knowngood.port.failed_build import FailedBuild
 from knowngood.port.fix import search_port
 from knowngood.port.steps import Port
 from knowngood.progress import Progress
@@ -98,19 +100,27 @@ def _port_new_reds(
     new_reds = [cell.id for cell in red_cells if cell.id not in ported.tried]
     wanted = list(dict.fromkeys([*fixed, *new_reds]))
     if fixed:
-        _run_ported_cells(package, wanted, options, progress)
-        green = [cell.id for cell in read_entry(package.folder / PORTED_RESULTS).cells if cell.verdict in GOOD]
-        if all(cell in green for cell in new_reds):
+        with_port = _run_ported_cells(package, wanted, options, progress)
+        if all(_is_mended(package.build_of(cell), with_port.build_of(cell)) for cell in new_reds):
             return wanted
     return _find_port(package, [cell for cell in red_cells if cell.id in wanted], options, progress)
 
 
-def _run_ported_cells(package: BuiltPackage, fixed: Sequence[str], options: RunOptions, progress: Progress) -> None:
+def _is_mended(red: FailedBuild, ported: FailedBuild) -> bool:
+    """By the standard of a search: a port that drops a file or a kernel has mended nothing."""
+    return ported.result.verdict in GOOD and not guard.loss([red], ported)
+
+
+def _run_ported_cells(
+    package: BuiltPackage, fixed: Sequence[str], options: RunOptions, progress: Progress
+) -> BuiltPackage:
     # This empties the profile's part of the lock, so that it takes the release and versions of the plain cells.
     Lock(package.project.lock_path, PORTED, IndexAccess.NEVER, progress).save(whole_matrix=True)
     stored = Store(package.store.folder / PORTED).read().cells
     on_a_gpu = [cell.id for cell in stored if ran_on_a_gpu(cell)]
-    BuiltPackage(package.folder, IndexAccess.IF_UNLOCKED, progress, [*fixed, *on_a_gpu]).fill_gaps(options)
+    with_port = BuiltPackage(package.folder, IndexAccess.IF_UNLOCKED, progress, [*fixed, *on_a_gpu])
+    with_port.fill_gaps(options)
+    return with_port
 
 
 def _find_port(

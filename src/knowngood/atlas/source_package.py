@@ -15,6 +15,8 @@ from knowngood.model import CellResult, Results, Untested
 from knowngood.own_files import write_own
 from knowngood.plan.lock import IndexAccess
 from knowngood.plan.planner import Plan, PlannedCell, Planner
+from knowngood.port.failed_build import FailedBuild
+from knowngood.port.trials import load_build
 from knowngood.progress import Progress
 from knowngood.requirements import name_of, parse_requirement
 from knowngood.results.atlas import CONFIG, PORTED, PORTED_RESULTS, AtlasEntry, Installation, read_entry
@@ -78,6 +80,12 @@ class BuiltPackage:
     @property
     def torches(self) -> set[str]:
         return {planned.cell.axes["torch"] for planned in self._plan.cells if "torch" in planned.cell.axes}
+
+    def build_of(self, cell_id: str) -> FailedBuild:
+        """The cell's stored build. It knows what was compiled only if this checkout built it."""
+        result = next(cell for cell in self.store.read().cells if cell.id == cell_id)
+        planned = next(planned for planned in self._plan.cells if planned.cell.id == cell_id)
+        return load_build(result, planned, self.project, self.store)
 
     def run_torch(self, torch: str, options: RunOptions) -> None:
         def is_selected(planned: PlannedCell) -> bool:
