@@ -87,7 +87,7 @@ def test_a_build_that_is_too_large_is_marked_so_and_fails_no_refresh(atlas, dock
     assert "too large to finish" in command("lookup", "demo", "--from", "atlas", status=1).stdout
 
 
-def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, tmp_path, docker_client):
+def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, server, tmp_path, docker_client):
     project, publish, command = atlas
     theirs = SOURCE.replace("unknown", "FLT_MAX > 0")
     publish("1.1", theirs)
@@ -96,7 +96,9 @@ def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, t
     found = json.loads(command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas", "--json").stdout)
     assert [[cell["patches"] for cell in found[kind]] for kind in ("matches", "failing")] == [[["port.json"]], [[]]]
     assert "knowngood patch demo==1.1" in (tmp_path / "atlas/site/index.html").read_text()
-    for page in ("atlas/site/demo", "atlas/site/demo/ported"):
+    for path in ("demo/results.json", "demo/ported/results.json"):
+        server.serve(f"/site/{path}", (tmp_path / "atlas/site" / path).read_bytes())
+    for page in ("atlas/site/demo", "atlas/site/demo/ported", f"{server.url}/site/demo/"):
         assert "patched with port.json" in command("lookup", "--compiler", "gcc-13", "--from", page).stdout
 
     way = shlex.split(found["matches"][0]["patch_sources"][0])[1:]

@@ -15,7 +15,7 @@ from knowngood.report.html import PAGE, embeddable, render_page, template
 from knowngood.results.atlas import PORTED, AtlasEntry
 from knowngood.results.atlas_changes import AtlasChange
 from knowngood.results.atlas_wheels import WheelResults
-from knowngood.results.result_files import is_of_an_atlas
+from knowngood.results.result_files import HAS_PORTED_PAGE, is_of_an_atlas
 from knowngood.results.store import RESULTS, as_json, read_results
 from knowngood.versions import natural_key
 
@@ -39,6 +39,7 @@ class AtlasSite:
             pages[folder / "index.html"] = render_page(entry, [])
             results[folder / RESULTS] = as_json(entry)  # for `lookup --from`
             if entry.ported and entry.ported.cells:
+                results[folder / RESULTS] = as_json(entry.model_copy(update={HAS_PORTED_PAGE: True}))
                 pages[folder / PORTED / "index.html"] = render_page(entry.ported, [])
                 results[folder / PORTED / RESULTS] = as_json(entry.ported)
         for path in pages:

@@ -9,11 +9,13 @@ from knowngood.errors import UnavailableError, UsageError
 from knowngood.model import CellResult, Owner, Results
 from knowngood.own_files import is_same_owner
 from knowngood.redaction import redact
+from knowngood.results.atlas import PORTED
 from knowngood.results.gaps import with_gaps_described
 from knowngood.results.precedence import ResultOrigin, standing
 from knowngood.results.store import RESULTS, parse_results, read_results
 from knowngood.verdicts import BUILT, FAILED
 
+HAS_PORTED_PAGE = "has_ported_page"  # a key of the results on an atlas's site, where no folder can be listed
 _MAX_DOWNLOAD = 256 << 20
 
 
@@ -28,9 +30,7 @@ class ResultFile:
 def read_result_files(origin: str) -> list[ResultFile]:
     """Reads a results file, all results under a folder (the least nested first), or those at a published address."""
     if re.match(r"https?://", origin):
-        url = _results_url(origin)
-        folder_url = redact(url).partition("?")[0].rpartition("/")[0]
-        return [ResultFile(redact(origin), _all_located(_download(url), folder_url))]
+        return _published_at(origin)
     path = Path(origin)
     files = [path]
     if path.is_dir():
@@ -40,6 +40,16 @@ def read_result_files(origin: str) -> list[ResultFile]:
         raise UsageError(f"{path} holds no {RESULTS}", "`knowngood run` writes one; --from names another place")
     files.sort(key=lambda file: (len(file.parts), file))
     return [ResultFile(str(file), _all_located(read_results(file), str(file.parent)), file.parent) for file in files]
+
+
+def _published_at(origin: str) -> list[ResultFile]:
+    url = _results_url(origin)
+    folder_url = url.partition("?")[0].rpartition("/")[0]
+    files = [ResultFile(redact(origin), _all_located(_download(url), redact(folder_url)))]
+    if HAS_PORTED_PAGE in (files[0].results.model_extra or {}):
+        ported = f"{folder_url}/{PORTED}/{RESULTS}"
+        files.append(ResultFile(redact(ported), _download(ported)))
+    return files
 
 
 def is_of_an_atlas(results: Results) -> bool:
