@@ -8,8 +8,6 @@ import faulthandler
 import functools
 import glob
 import importlib
-import importlib.machinery
-import importlib.util
 import os
 import re
 import signal
@@ -18,9 +16,9 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from types import ModuleType
-from typing import Any, Callable
+from typing import Callable, Sequence
 
+from initialisation import initialise, was_tried, watch_initialisations
 from jobs import exit_at_once, import_torch, read_job, read_message, signal_name, write_message, write_report
 from messages import Failure, Load, Loadable, LoadJob, LoadReport
 
@@ -29,10 +27,8 @@ _LOADER_PROBLEM = re.compile(r"=> not found|' not found|undefined symbol: |error
 _START_ONLY = "libknowngood-start-only.so"
 _CXX_RUNTIME = "libstdc++.so.6"
 _DRIVER_STUBS = {"libcuda.so.1": "libcuda.so", "libnvidia-ml.so.1": "libnvidia-ml.so"}
-
-# By the real path of a compiled module: the last module that was made of it, and the last whose initialisation failed.
-_created: dict[str, ModuleType] = {}
-_refused: dict[str, tuple[ModuleType, Exception]] = {}
+# An operator library may have an init function only to satisfy the linker, and a variant repeats another's types.
+_NOT_FOR_IMPORT = re.compile(r"initialization of \S+ failed without raising|is already registered")
 
 
 def _mapped_files() -> list[str]:
@@ -86,46 +82,6 @@ def _import_package(name: str, load: Load) -> Load:
     return load
 
 
-def _watch_initialisations() -> None:
-    """A package may load its module by its path, under any name, and swallow the error. `sys.modules` hides both."""
-    loader: Any = importlib.machinery.ExtensionFileLoader
-    create, execute = loader.create_module, loader.exec_module
-
-    def create_module(self: Any, spec: Any) -> Any:
-        _created[os.path.realpath(self.path)] = module = create(self, spec)
-        return module
-
-    def exec_module(self: Any, module: ModuleType) -> None:
-        try:
-            execute(self, module)
-        except Exception as error:
-            _refused[os.path.realpath(self.path)] = module, error
-            raise
-
-    loader.create_module, loader.exec_module = create_module, exec_module
-
-
-def _initialise(path: str, name: str) -> None:
-    """Only once, since pybind11 refuses to register a type twice."""
-    file = os.path.realpath(path)
-    if file not in _created:
-        importlib.import_module(name)
-    if file not in _mapped_files():  # the import found a namesake
-        _initialise_by_path(path, name)
-    module = _created.get(file)
-    if module is None:  # it came with torch, or at Python's start
-        return
-    if file in _refused and _refused[file][0] is module:
-        raise _refused[file][1]
-    # This does nothing unless the package left the module half made.
-    importlib.machinery.ExtensionFileLoader(name, path).exec_module(module)
-
-
-def _initialise_by_path(path: str, name: str) -> None:
-    spec: Any = importlib.util.spec_from_file_location(name, path)
-    spec.loader.exec_module(importlib.util.module_from_spec(spec))
-
-
 def _load_module(path: str, name: str, load: Load) -> Load:
     """Import a compiled module through its package, or by its path if the package does not import."""
     parent = name.rpartition(".")[0]
@@ -134,13 +90,40 @@ def _load_module(path: str, name: str, load: Load) -> Load:
     else:
         sys.path.insert(0, os.path.dirname(path))
     try:
-        if not load.package_error:
-            _initialise(path, name)
-        elif os.path.realpath(path) not in _mapped_files():
-            _initialise_by_path(path, name)
+        if not (load.package_error or was_tried(path)):
+            importlib.import_module(name)
+        # Also where the import found a namesake. A package that failed on this very module has told its error.
+        if not (load.package_error and os.path.realpath(path) in _mapped_files()):
+            initialise(path, name)
     except Exception as error:
         return load._replace(error=_failure(error))
     return load
+
+
+def _start_module(module: Loadable, load: Load) -> Load:
+    initialise(module.path, module.module)
+    return load
+
+
+def _failure_of_module(module: Loadable, timeout: int) -> Failure | None:
+    """Its package is imported. The path goes first, since the packages on the way to it may take long."""
+    blank = Load(module.path, module.kind)
+    failure = _in_child(functools.partial(_start_module, module), blank, timeout).error
+    if failure and not was_tried(module.path):
+        by_name = _in_child(functools.partial(_load_module, module.path, module.module), blank, timeout)
+        if not (by_name.error or by_name.package_error):
+            return None
+    return None if failure and _NOT_FOR_IMPORT.search(failure.text) else failure
+
+
+def _with_its_modules(modules: Sequence[Loadable], timeout: int, load: Load) -> Load:
+    """A package fails if its import hid that a module did not start, or if none of its modules does."""
+    failures = {module: failure for module in modules if (failure := _failure_of_module(module, timeout))}
+    for module, failure in failures.items():
+        lacks_an_option = failure.missing_module or _NOT_FOUND.search(failure.text)
+        if not lacks_an_option and (was_tried(module.path) or len(failures) == len(modules)):
+            return load._replace(error=failure)
+    return load._replace(unusable={module.module: failure for module, failure in failures.items()})
 
 
 def _load(target: Loadable, job: LoadJob, first_import: str | None, load: Load) -> Load:
@@ -150,7 +133,10 @@ def _load(target: Loadable, job: LoadJob, first_import: str | None, load: Load) 
     if first_import:
         _import_package(first_import, load)
     if target.kind == "package":
-        return _import_package(target.path, load)
+        load = _import_package(target.path, load)
+        if load.package_error:
+            return load
+        return _with_its_modules(job.compiled_modules.get(target.path, ()), job.timeout, load)
     path = os.path.join(job.site, target.path)
     if target.kind == "module":
         load = _load_module(path, target.module, load)
@@ -282,7 +268,7 @@ def observe(job: LoadJob) -> LoadReport:
         return LoadReport(broken_tools=_failure(error).text)
     loaded = [path for path in _mapped_files() if ".so" in os.path.basename(path)]
     _always_bind_now()
-    _watch_initialisations()
+    watch_initialisations()
     for name in job.hidden:
         sys.modules[name] = None  # type: ignore[assignment]
     sys.path.insert(0, job.site)

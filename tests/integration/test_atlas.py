@@ -91,7 +91,7 @@ def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, s
     project, publish, command = atlas
     theirs = SOURCE.replace("unknown", "FLT_MAX > 0")
     publish("1.1", theirs)
-    command("atlas")
+    assert "the port mends 1" in command("atlas").stdout
     assert not [path for path in project.folder.glob("*.*") if "secret_line_of_theirs" in path.read_text()]
     found = json.loads(command("lookup", "demo", "--compiler", "gcc-13", "--from", "atlas", "--json").stdout)
     assert [[cell["patches"] for cell in found[kind]] for kind in ("matches", "failing")] == [[["port.json"]], [[]]]

@@ -142,6 +142,7 @@ WAYS_TO_LOAD = {
     "by import": "with contextlib.suppress(ImportError): from . import once",
     "under another name": MADE.format("once") + LISTED + STARTED,
     "under its own name": MADE.format("demo.once") + LISTED + STARTED,
+    "behind a stub": "try: from . import once\nexcept ImportError: sys.modules['demo.once'] = contextlib",
     "under no name": MADE.format("once") + STARTED,
     "half way": MADE.format("demo.once") + LISTED,
 }
@@ -153,16 +154,20 @@ def test_a_module_is_initialised_once_and_judged_by_that_however_its_package_loa
     argv = [layers["compiler"] / "tools/gcc", "-shared", "-fPIC", headers, "once.c", "-o", "once.so"]
     subprocess.run(argv, check=True, cwd=package)
 
+    module = Loadable(str(package / "once.so"), "module", "demo.once")
+
     def errors(before):
         found = {}
         for way, code in WAYS_TO_LOAD.items():
             (package / "__init__.py").write_text(
                 f"import contextlib, os, sys; from importlib import util\n{before}\n{code}"
             )
-            run = import_modules({}, targets=[Loadable("demo/once.so", "module", "demo.once")])
+            # A cell asks for the module, and an environment's proof for its package.
+            targets = [module, Loadable("demo", "package")]
+            run = import_modules({}, targets=targets, compiled_modules={"demo": [module]})
             assert not run.not_tried
             found[way] = [failure.error.text for failure in run.failures]
         return found
 
     assert errors("") == {way: [] for way in WAYS_TO_LOAD}
-    assert errors("os.environ['REFUSAL'] = 'broken'") == {way: ["ImportError: broken"] for way in WAYS_TO_LOAD}
+    assert errors("os.environ['REFUSAL'] = 'broken'") == {way: ["ImportError: broken"] * 2 for way in WAYS_TO_LOAD}

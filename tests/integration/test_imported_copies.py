@@ -20,11 +20,11 @@ def fix_of(answer, package):
     return next(finding["fix"] for finding in answer["findings"] if finding["package"] == package)
 
 
-def compiled_module(extensions, symbol, name="_C"):
+def compiled_module(extensions, symbol, name="_C", result="PyModule_Create(&module)"):
     code = f"""#include <Python.h>
         void {symbol}(); void use() {{ {symbol}(); }}
         static PyModuleDef module = {{PyModuleDef_HEAD_INIT, "{name}"}};
-        PyMODINIT_FUNC PyInit_{name}() {{ return PyModule_Create(&module); }}"""
+        PyMODINIT_FUNC PyInit_{name}() {{ return {result}; }}"""
     layers = extensions.layers
     flags = [f"-I{layers['python']}/include/python3.12", f"-L{layers['torch']}/torch/lib", "-lc10_cuda"]
     return extensions.compile(code, *flags)
@@ -86,6 +86,28 @@ def test_a_library_that_is_imported_as_a_module_needs_its_init_function(venv, ex
     assert reasons(answer)["misnamed"].endswith("has no function PyInit__C; it has PyInit_other")
     assert {finding["cause"] for finding in answer["findings"]} == {"module-init-mismatch"}
     assert answer["plan"] is None  # the same wheel would bring the same file
+
+
+def test_a_proof_initialises_the_modules_that_a_package_hides_or_leaves_for_later(venv, extensions, own_index):
+    good = compiled_module(extensions, FITS, "good")
+    broken = compiled_module(extensions, FITS, result='PyErr_Format(PyExc_RuntimeError, "no start")')
+    hides = "try: from . import _C\nexcept RuntimeError: pass"
+    cases = {
+        "hiding": (hides, {"_C": broken, "good": good}),
+        "stubbing": (hides.replace("pass", "import sys; sys.modules['stubbing._C'] = sys"), {"_C": broken}),
+        "lazy": ("", {"_C": broken}),
+        "partly": ("", {"_C": broken, "good": good}),
+        "operators": (LOADS_ITS_LIBRARY, {"_C": compiled_module(extensions, FITS, result="NULL")}),
+    }
+    for name, (code, modules) in cases.items():
+        files = {f"{name}/{module}.so": library for module, library in modules.items()}
+        venv.add(servers.wheel(name, "1", {f"{name}/__init__.py": f"import torch\n{code}", **files}))
+    arguments = ["check", "--env", venv.folder, "--prove", "--engine", "host", "--json"]
+    proof = json.loads(knowngood(*arguments, env=own_index, status=1).stdout)["proof"]
+
+    assert proof["failed"] == dict.fromkeys(["hiding", "lazy", "stubbing"], "RuntimeError: no start")
+    assert {"partly", "operators"} <= set(proof["imported"])
+    assert proof["notes"] == {"partly": "it imports without partly._C, which would fail: RuntimeError: no start"}
 
 
 def test_a_package_hides_a_compiled_module_of_its_name_and_a_plain_folder_does_not(venv, extensions, check_env):

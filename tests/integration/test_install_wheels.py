@@ -149,6 +149,12 @@ def test_explain_sees_that_a_checkout_hides_the_installed_package(venv, extensio
     assert "hides the installed fast" in said and f"-e {checkout}" in said
 
 
+def test_a_dry_run_plans_what_a_package_needs_and_does_not_declare(extensions, server, install):
+    for name in ("torch_sparse", "torch_scatter"):
+        server.serve_project("/simple", name.replace("_", "-"), dict([extensions.wheel(name, "1", FITS)]))
+    assert versions(install("torch-sparse", "--dry-run")) == {"torch-sparse": "1", "torch-scatter": "1"}
+
+
 def test_a_part_of_a_package_brings_the_whole_in_its_own_version(extensions, server, install):
     needs_the_whole = {"transformer_engine_torch/__init__.py": "import transformer_engine"}
     part = extensions.wheel("transformer_engine_torch", "2", FITS, more=needs_the_whole)

@@ -178,6 +178,7 @@ def test_a_square_of_the_atlas_opens_what_was_proved_and_leads_to_its_cell(atlas
         (["engine", "ops"], "RTX 5090"),
         (["old", "ops"], "A100"),
         (["engine", "old"], ""),
+        (["demo", "old"], ""),
     ],
 )
 def test_the_atlass_form_fits_a_phone_and_gives_the_commands_of_lookup(atlas_page, tmp_path, packages, gpu):

@@ -93,7 +93,7 @@ def wheel_results(package, works, requires=None, archs=("sm_80", "sm_120"), fail
 def small_atlas():
     """Two packages of wheels, of which `engine` pins `ops`, and one for old GPUs. `demo` is built from source."""
     requires = {"1": ["ops==1"], "2": ["ops==2", "numpy>=2"], "3": ["ops==9"]}
-    return [atlas_entry()], [
+    return [atlas_entry().but(requires=["plots"], installed={"2.9.1": {"plots": "1", "numpy": "2.1"}})], [
         wheel_results("ops", {"2.7.1": "1", "2.9.1": "32", "2.11.0": "4"}, fails={"2.7.1": "4"}),
         wheel_results("engine", {"2.7.1": "1", "2.9.1": "2", "2.11.0": "3"}, requires),
         wheel_results("old", {"2.9.1": "1"}, {"1": ["numpy<2"]}, archs=["sm_80"], fails={"2.11.0": "1"}),

@@ -52,6 +52,18 @@ def test_each_torch_gets_releases_that_agree_and_no_index_is_asked(ask, server):
     assert (answer["install"][0] in answer[""], server.requests) == (True, [])
 
 
+def test_a_pair_is_unproved_where_one_forbids_what_the_other_came_with(ask):
+    answer = ask("demo", "old", status=1)
+    assert commands(answer["unproved"]) == ["torch==2.9.1 demo==1.0 old==1"]
+    doubt = "it came with numpy 2.1, and its dependencies may not allow numpy<2, which old needs"
+    assert doubt in answer["unproved"][0]["packages"][0]["notes"]
+
+
+def test_what_a_source_declares_counts_as_a_wheels_does(ask, tmp_path):
+    write_atlas(tmp_path / "atlas", [atlas_entry().but(requires=["numpy>=2; python_version > '3'"])], [])
+    assert reasons(ask("demo", "old", status=1), "2.9.1") == [("demo", "1.0 needs numpy>=2, and old numpy<2")]
+
+
 @pytest.mark.parametrize(
     ("arguments", "torch", "reason"),
     [

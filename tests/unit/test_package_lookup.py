@@ -5,7 +5,7 @@ import json
 import pytest
 from packaging.requirements import Requirement
 from support.project import ROOT, knowngood
-from support.results import atlas_entry
+from support.results import atlas_entry, write_atlas
 
 from knowngood.model import FROM_THE_CELL
 from knowngood.report.package_lookup import render_package
@@ -82,3 +82,19 @@ def test_the_shipped_atlas_answers_with_no_config_and_holds_no_log(tmp_path):
     (match, *_) = json.loads(knowngood("lookup", entry.package, "--json", cwd=tmp_path).stdout)["matches"]
     assert f"{match['package']} {match['version']}" == match["source"]["name"]
     assert "knowngood init --pypi unheard-of" in knowngood("lookup", "unheard-of", cwd=tmp_path, status=1).stdout
+
+
+def test_a_cell_that_was_built_for_another_gpu_leads_to_a_build_and_not_to_that_gpu(tmp_path):
+    question = ["--torch", "2.10", "--gpu", "RTX 3090"]
+    alone = knowngood("lookup", "gsplat", *question, cwd=tmp_path, status=1).stdout
+    assert "knowngood install gsplat==" in alone and "use a GPU" not in alone
+    assert "we built it for another GPU" in knowngood("lookup", "gsplat", "torchvision", *question, cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize("place", ["site", "atlas/demo", "http://127.0.0.1:9/site"])
+def test_a_part_of_an_atlas_gives_no_answer_that_lacks_its_ports(tmp_path, place):
+    write_atlas(tmp_path / "atlas", [atlas_entry()], [])
+    write_atlas(tmp_path / "site", [atlas_entry()], [])
+    (tmp_path / "site/index.html").touch()
+    refusal = knowngood("lookup", "demo", "--from", place, cwd=tmp_path, status=2).stderr
+    assert "no folder of an atlas" in refusal and "leave the package out" in " ".join(refusal.split())

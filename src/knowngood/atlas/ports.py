@@ -152,13 +152,18 @@ def _save_port(port: Port, bases: Sequence[Snapshot], package: BuiltPackage) -> 
         rewrite(config, config_with(config, {"profiles": {PORTED: profile}}))
 
 
-def _with_settings_named(ported: AtlasEntry, plain: AtlasEntry) -> AtlasEntry:
-    """Lists the port's build settings as a workaround. A port without a patch would otherwise not show in a result."""
+def settings_added_by(ported: AtlasEntry, plain: AtlasEntry) -> list[str]:
     with_port, without_port = ported.installation, plain.installation
     added = [item for item in with_port.requires if item not in without_port.requires]
     added += [item for item in with_port.conda if item not in without_port.conda]
     added += [item for item in with_port.args if item not in without_port.args]
     added += [f"{name}={value}" for name, value in with_port.env.items() if without_port.env.get(name) != value]
+    return added
+
+
+def _with_settings_named(ported: AtlasEntry, plain: AtlasEntry) -> AtlasEntry:
+    """Lists the port's build settings as a workaround. A port without a patch would otherwise not show in a result."""
+    added = settings_added_by(ported, plain)
     workaround = f"built with {', '.join(added) or 'other build settings'}"
 
     cells = []

@@ -31,6 +31,8 @@ from knowngood.sources.snapshot import identity_of
 from knowngood.verdicts import Verdict
 from knowngood.versions import natural_key
 
+_OF_EVERY_BUILD = ("setuptools", "wheel", "pip", "ninja", "packaging")
+
 
 class BuiltPackage:
     """One folder of the atlas. Runs write to its reports/, as in any project, and `_publish` copies from there."""
@@ -128,6 +130,8 @@ class BuiltPackage:
             project=release,
             config=CONFIG,
             installation=_installation(self._plan),
+            requires=list(self._plan.cells[0].traits.requirements.packages),
+            installed=_installed_with(self._plan),
             repository=self._whole_source(cells),
             cells=cells,
             never_tested=untested,
@@ -164,6 +168,19 @@ def _as_published(cell: CellResult, release: str) -> CellResult:
     if cell.patches and cell.source:
         cell = cell.but(patch_sources=[f"knowngood patch {cell.source.name.replace(' ', '==')}"])
     return cell.but(log=None, log_excerpt=None, reused=False, loaded_with=[], stale=is_of_another_release)
+
+
+def _installed_with(plan: Plan) -> dict[str, dict[str, str]]:
+    """Without what only the build or the tests asked for."""
+    installed: dict[str, dict[str, str]] = {}
+    for planned in plan.cells:
+        declared = set(map(name_of, planned.traits.requirements.packages))
+        tools = {*_OF_EVERY_BUILD, *map(name_of, [*planned.traits.requires, *plan.project.config.test.requires])}
+        if declared and "pip" in planned.layers and "torch" in planned.cell.axes:
+            versions = {name_of(package.name): package.version for package in planned.layers["pip"].packages}
+            kept = sorted(versions.keys() - (tools - declared))
+            installed[planned.cell.axes["torch"]] = {name: versions[name] for name in kept}
+    return installed
 
 
 def _installation(plan: Plan) -> Installation:

@@ -37,6 +37,7 @@ _JOB_FILE, _REPORT_FILE = "import-job.json", "import-report.json"
 @dataclass(frozen=True)
 class Imported:
     target: str  # a package's name, or a binary's path
+    unusable: Mapping[str, Failure] = field(default_factory=dict)  # as in Load
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ def outcome_of(load: Load) -> ImportOutcome:
     if load.package_error or load.error:
         lacks_driver = bool(load.error and _NO_DRIVER_LIBRARY.search(load.error.text))
         return NotTried(load.path, _why_it_needs_a_gpu(load), lacks_driver)
-    return Imported(load.path)
+    unusable = {name: error for name, error in load.unusable.items() if _unless_for_lack_of_a_gpu(error)}
+    return Imported(load.path, unusable)
 
 
 def _time_limit(job: LoadJob) -> int:

@@ -16,7 +16,7 @@ from knowngood.platforms import HOST, judge_for, require_supported_platform
 from knowngood.report.atlas_site import AtlasSite
 from knowngood.report.summary import counts
 from knowngood.report.text import plural, printable, shortest_path
-from knowngood.results.atlas import Atlas, read_entry
+from knowngood.results.atlas import Atlas, AtlasEntry, ported_cells, read_entry
 from knowngood.results.atlas_changes import add_changes, read_changes
 from knowngood.results.atlas_wheels import IMPORTS, WheelResults, read_wheel_results
 from knowngood.results.one_platform import platforms_of
@@ -67,7 +67,7 @@ def execute(options: argparse.Namespace) -> int:
     judge_for(platforms.pop() if len(platforms) == 1 else HOST.name)  # the site may be rendered on any machine
     site.write(entries, wheels, read_changes(options.folder))
 
-    lines = [f"{entry.project}: {counts(entry.all_cells)}" for entry in entries]
+    lines = list(map(_summary_of_builds, entries))
     lines += map(_summary_of, wheels)
     lines += [printable(str(change)) for change in changes]
     lines += [f"error: {cell} did not finish" for cell in sorted(report.unfinished)]
@@ -94,6 +94,11 @@ def _readable(paths: Iterable[Path], read: Callable[[Path], Document], report: R
         except FormatError as error:
             report.stopped.setdefault(path.parent, error)
     return documents
+
+
+def _summary_of_builds(entry: AtlasEntry) -> str:
+    mended = len(ported_cells(entry))
+    return f"{entry.project}: {counts(entry.all_cells)}" + (f"; the port mends {mended}" if mended else "")
 
 
 def _summary_of(results: WheelResults) -> str:

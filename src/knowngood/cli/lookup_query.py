@@ -10,6 +10,7 @@ from knowngood.data.symbol_index import load_index
 from knowngood.errors import UsageError
 from knowngood.model import CellResult
 from knowngood.platforms import judged
+from knowngood.redaction import redact
 from knowngood.resources import ATLAS
 from knowngood.results import atlas
 from knowngood.results.gpus import gpu_capability
@@ -82,8 +83,11 @@ def prefers_wheels(options: argparse.Namespace) -> bool:
 
 def atlas_of(options: argparse.Namespace) -> atlas.Atlas:
     chosen = atlas.Atlas(Path(options.origin or ATLAS))
-    if options.origin and not chosen.names:
-        raise UsageError(f"--from {options.origin}: this is no folder of an atlas", "`knowngood atlas` fills one")
+    # A site and a package's folder hold results too, and an answer from those would lack the ports.
+    is_a_part = (chosen.folder / "index.html").exists() or (chosen.folder / atlas.CONFIG).exists()
+    if options.origin and (is_a_part or not chosen.names):
+        fix = "name the folder that `knowngood atlas` fills; or leave the package out, and name its page on a site"
+        raise UsageError(f"--from {redact(options.origin)}: this is no folder of an atlas", fix)
     return chosen
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from knowngood.atlas.ports import ported_release
+from knowngood.atlas.ports import ported_release, settings_added_by
 from knowngood.cli import console
 from knowngood.errors import UsageError
 from knowngood.own_files import PATCH, write_own
@@ -30,7 +30,10 @@ def execute(options: argparse.Namespace) -> int:
     folder: Path | None = options.into
     if folder and not _is_new_or_empty(folder):
         raise UsageError(f"{folder} exists already, and was left as it is", "name a new or empty folder")
-    patch, ported = ported_release(find_package(options.package, options.origin), options.origin)
+    wanted = find_package(options.package, options.origin)
+    patch, ported = ported_release(wanted, options.origin)
+    if wanted.entry and wanted.entry.ported and (added := settings_added_by(wanted.entry.ported, wanted.entry)):
+        console.PlainProgress().note(f"beside these edits, its build needs {', '.join(added)}")
     if not folder:
         sys.stdout.buffer.write(encoded(patch.text))
         return 0

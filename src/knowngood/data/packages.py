@@ -30,15 +30,17 @@ class KnownPackage:
     renamed_since: str | None = None
     pinned_by_torch: bool = False
     part_of: str | None = None
+    needs: Sequence[str] = ()
     is_listed: bool = True  # else its name is only a guess from a folder's
 
     def torch_for(self, version: str) -> str | None:
         """A specifier for the torch that this release needs, though its metadata does not require it."""
         return self.made_for.get(".".join(version.split(".")[:2]))
 
-    def wholes_of(self, version: str) -> list[str]:
+    def undeclared_needs(self, version: str) -> list[str]:
         """Requirements on the packages without which this release is of no use, and which it does not declare."""
-        return [f"{self.part_of}=={version.partition('+')[0]}"] if self.part_of else []
+        whole = [f"{self.part_of}=={version.partition('+')[0]}"] if self.part_of else []
+        return [*whole, *self.needs]
 
     def name_for(self, version: str) -> str:
         """The name under which this release is published."""

@@ -1,6 +1,6 @@
 """An environment, how to mend it, and whether that was seen to work."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from knowngood.environment.environment import Environment
 from knowngood.progress import Progress
@@ -18,6 +18,7 @@ class Proof:
     imported: list[str]
     failed: dict[str, str]  # by package: the error
     not_tried: dict[str, str]
+    notes: dict[str, str] = field(default_factory=dict)  # by package: a part of it that fails
 
     @property
     def passed(self) -> bool:

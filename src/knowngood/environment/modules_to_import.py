@@ -1,7 +1,7 @@
-"""Which of an installed package's top-level modules a proof imports."""
+"""Which of an installed package's modules a proof imports."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from knowngood.binary.elf import read_elf
@@ -9,6 +9,7 @@ from knowngood.data import packages
 from knowngood.environment.imported_copy import ImportedCopy
 from knowngood.environment.init_functions import has_init_function
 from knowngood.errors import BinaryError
+from knowngood.messages import Loadable
 
 
 def modules_of(copy: ImportedCopy, suffixes: Sequence[str]) -> list[str]:
@@ -26,6 +27,17 @@ def modules_of(copy: ImportedCopy, suffixes: Sequence[str]) -> list[str]:
         if _top(name) in wanted or not (is_loose_file or _is_a_stray(place, with_libraries, copy)):
             chosen.append(name)
     return chosen or list(modules)
+
+
+def compiled_modules_in(package: str, copy: ImportedCopy, libraries: Iterable[Path]) -> list[Loadable]:
+    """Those of these libraries that an import can reach below this package."""
+    folder, modules = copy.modules[package], []
+    for path in libraries:
+        if path.is_relative_to(folder) and path != folder and _is_a_module(path):
+            if copy.distribution.imports.is_imported_as_a_module(path) and _top(path.name) != "__init__":
+                name = ".".join([package, *path.parent.relative_to(folder).parts, _top(path.name)])
+                modules.append(Loadable(str(path), "module", name))
+    return modules
 
 
 def _is_a_stray(place: Path, with_libraries: set[str], copy: ImportedCopy) -> bool:

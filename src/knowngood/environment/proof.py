@@ -6,14 +6,23 @@ import os
 import re
 import shutil
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from knowngood.causes import Cause
-from knowngood.cell.imports import TORCH, ImportFailed, ImportOutcome, ImportRun, NotTried, import_job, try_imports
-from knowngood.diagnose.check import OF_THE_PAIR
+from knowngood.cell.imports import (
+    TORCH,
+    Imported,
+    ImportFailed,
+    ImportOutcome,
+    ImportRun,
+    NotTried,
+    import_job,
+    try_imports,
+)
+from knowngood.diagnose.check import OF_THE_PAIR, first_few
 from knowngood.diagnose.hosts import preloaded_libraries
 from knowngood.diagnose.pasted import explain_text
 from knowngood.engines.gpu_access import gpu_variables
@@ -22,7 +31,7 @@ from knowngood.engines.protocol import Command, Engine, EngineName, Mount
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
 from knowngood.environment.machine_container import MachineContainer
-from knowngood.environment.modules_to_import import modules_of
+from knowngood.environment.modules_to_import import compiled_modules_in, modules_of
 from knowngood.environment.proof_mounts import library_folders, mounts_for, paths_read_by
 from knowngood.environment.scratch_env import changed_copy
 from knowngood.errors import UnavailableError
@@ -90,7 +99,14 @@ def import_packages(
         targets_by_package[names[-1]].append(Loadable(_FIRST_USE, "package"))
     all_targets = list(dict.fromkeys(itertools.chain(*targets_by_package.values())))
 
-    run = _try_imports(all_targets, environment, engine, work, gpu)
+    compiled_modules = {}
+    for name, targets in targets_by_package.items():
+        libraries = [Path(target.path) for target in targets if target.kind == "linked"]
+        for target in targets:
+            if libraries and target.path in environment.copies[name].modules:
+                compiled_modules[target.path] = compiled_modules_in(target.path, environment.copies[name], libraries)
+
+    run = _try_imports(all_targets, compiled_modules, environment, engine, work, gpu)
     if run.fault and not run.torch_error:  # here torch is one of the packages on trial, and no tool of ours
         why = ": ".join(filter(None, [run.fault.message, run.fault.evidence]))
         raise UnavailableError(f"the imports could not be tried: {why}")
@@ -106,11 +122,16 @@ def import_packages(
 
 
 def _try_imports(
-    targets: Sequence[Loadable], environment: Environment, engine: Engine, work: Path, gpu: bool
+    targets: Sequence[Loadable],
+    compiled_modules: Mapping[str, Sequence[Loadable]],
+    environment: Environment,
+    engine: Engine,
+    work: Path,
+    gpu: bool,
 ) -> ImportRun:
     # The probe puts its `site` first on the path, and here the path must stay as Python made it.
     job = import_job(f"{work}/{_FIRST_ON_THE_PATH}", targets, bool(environment.torch), library_folders(environment))
-    job = job._replace(helps_packages=False)
+    job = job._replace(helps_packages=False, compiled_modules=compiled_modules)
 
     mounts = [Mount(work, str(work), writable=True), Mount(PROBES, str(PROBES))]
     mounts += mounts_for(paths_read_by(environment))
@@ -136,6 +157,10 @@ def _record(proof: Proof, name: str, status: PackageStatus | None, outcomes: Seq
         proof.not_tried[name] = "nothing was found in it to import"
     else:
         proof.imported.append(name)
+        unusable = [item for outcome in outcomes if isinstance(outcome, Imported) for item in outcome.unusable.items()]
+        if unusable:
+            names = first_few([module for module, _ in unusable])
+            proof.notes[name] = f"it imports without {names}, which would fail: {_error_line(unusable[0][1].text)}"
 
 
 def explain_failure(name: str, error: str, environment: Environment) -> list[Finding]:

@@ -25,11 +25,17 @@ class ConflictError(UnavailableError):
         self.pre_released = pre_released  # the packages whose pre-release might
 
 
+def _shortened(complaint: str) -> str:
+    """uv ends in its conclusion, so the middle goes."""
+    reasoning = complaint.partition(" hint:")[0]
+    return complaint[:700] if len(reasoning) <= 700 else f"{reasoning[:350]} [...] {reasoning[-350:]}"
+
+
 def error_from(stderr: str, what: str) -> UnavailableError:
     """`what` says what failed, and starts the message."""
     chatter = ("Download", "Using", "warning", "DEBUG", "WARN", "INFO")
     complaint = " ".join(line for line in stderr.splitlines() if not line.lstrip().startswith(chatter))
-    message = redact(f"{what}: {' '.join(complaint.split())[:700]}")
+    message = redact(f"{what}: {_shortened(' '.join(complaint.split()))}")
     if is_offline() and re.search(r"(?i)network (connectivity is|was) disabled", " ".join(stderr.split())):
         return UnavailableError(message, OFFLINE_FIX)
     if "No solution found" not in stderr:

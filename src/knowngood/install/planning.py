@@ -102,11 +102,24 @@ class InstallPlanner:
         self._progress.finish("the plan", "not found" if resolved.conflicts else "found")
         if resolved.conflicts:
             raise CannotInstallError(*map(_finding_of, resolved.conflicts))
+        if self._adds_undeclared_needs(resolved.plan):
+            return self.plan()
         for package in resolved.plan.builds:  # uv holds the wheels to theirs
             hashes = self.hashes.get(package.name)
             if hashes and package.source and package.source.sha256 not in hashes:
                 raise wrong_hash(package.name)
         return resolved.plan
+
+    def _adds_undeclared_needs(self, plan: InstallPlan) -> bool:
+        """Before anything is built, and so for a dry run too."""
+        before = request = self._request
+        for package in plan.packages:
+            for need in packages.named(package.name).undeclared_needs(str(package.version)):
+                if need not in map(str, request.requirements):
+                    self._progress.note(f"{package.name} needs {need} and does not declare it, so that is added")
+                    request = replace(request, requirements=[*request.requirements, Requirement(need)])
+        self._request = request
+        return request != before
 
     def _is_unfit(self, name: str) -> bool:
         """Whether what is installed has lost a part, or has no code for a GPU that was named."""
@@ -173,11 +186,6 @@ class InstallPlanner:
             if wanted and wanted not in map(str, request.requirements):
                 self._progress.note(f"{name} imports {module} and does not declare it, so {wanted} is added")
                 request = replace(request, requirements=[*request.requirements, Requirement(wanted)])
-        for package in plan.packages:
-            for whole in packages.named(package.name).wholes_of(str(package.version)):
-                if package.name in proof.failures and whole not in map(str, request.requirements):
-                    self._progress.note(f"{package.name} is only a part of {whole}, which is added")
-                    request = replace(request, requirements=[*request.requirements, Requirement(whole)])
         for package in plan.wheels:
             if package.name not in proof.failures or package.name in proof.missing_modules:
                 continue

@@ -95,9 +95,8 @@ def _import(environment: Environment, names: Sequence[str], workshop: Workshop, 
     with contextlib.suppress(UnavailableError):  # the engine can't hand the GPU on
         again = import_packages(environment, waiting, workshop.engine, work, gpu=True)
         not_tried = {name: reason for name, reason in proof.not_tried.items() if name not in waiting}
-        proof = Proof(
-            proof.engine, proof.imported + again.imported, proof.failed | again.failed, not_tried | again.not_tried
-        )
+        imported, failed = proof.imported + again.imported, proof.failed | again.failed
+        proof = Proof(proof.engine, imported, failed, not_tried | again.not_tried, proof.notes | again.notes)
     return proof
 
 

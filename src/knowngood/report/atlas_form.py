@@ -10,7 +10,7 @@ from knowngood.resolve.queries import why_it_does_not_suit
 from knowngood.resolve.together import offering_of
 from knowngood.results.atlas import AtlasEntry
 from knowngood.results.atlas_wheels import WheelResults
-from knowngood.results.offers import Offer, disagreement
+from knowngood.results.offers import Offer, disagreement, doubt_about
 from knowngood.versions import numbers
 
 
@@ -37,6 +37,7 @@ def _for_one_torch(offered: dict[str, list[Offer] | str]) -> dict[str, Any]:
         own = requirements[_id_of(offer)]
         others = [_id_of(other) for other in offers if other.name != offer.name]
         disputes = {other: disagreement(own, requirements[other]) for other in others}
+        doubts = {_id_of(other): doubt_about(offer, other) for other in offers if other.name != offer.name}
         return {
             "id": _id_of(offer),
             "pins": offer.pins,
@@ -45,6 +46,7 @@ def _for_one_torch(offered: dict[str, list[Offer] | str]) -> dict[str, Any]:
             "notes": offer.notes,
             "lacks": [gpu for gpu in facts.gpus() if not offer.has_code_for(gpu)],
             "disputes": {other: package for other, package in disputes.items() if package},
+            "doubts": {other: doubt for other, doubt in doubts.items() if doubt and not disputes[other]},
         }
 
     return {name: each if isinstance(each, str) else list(map(for_the_script, each)) for name, each in offered.items()}

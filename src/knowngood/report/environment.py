@@ -121,6 +121,7 @@ def render_proof(proof: Proof) -> str:
     where = WHERE_CELLS_RUN[proof.engine]
     lines = [f"{name} fails: {error}" for name, error in proof.failed.items()]
     lines += [f"{name} was not tried: {why}" for name, why in proof.not_tried.items()]
+    lines += [f"{name}: {note}" for name, note in proof.notes.items()]
     if proof.imported:
         lines.append(f"imported: {', '.join(proof.imported)}")
     if not lines:

@@ -16,8 +16,9 @@ from knowngood.report.text import paragraphs, plural, printable, titled
 from knowngood.resolve.commands import install_command
 from knowngood.resolve.lookup import WheelAnswer, WheelAnswers
 from knowngood.resolve.publisher_names import NOT_TRIED_BY_US
+from knowngood.resolve.queries import why_it_does_not_suit
 from knowngood.results.atlas import AtlasEntry, limits_of, release_of
-from knowngood.results.lookup import Answer, Query
+from knowngood.results.lookup import Answer, Query, differences
 
 _FAILURES_SHOWN = 3
 
@@ -73,11 +74,23 @@ def render_package(
             wrapped(f"its publisher's wheels ({NOT_TRIED_BY_US}):"), [f"  {each}" for each in publishers]
         )
         blocks.append(f"this takes the one that fits, and proves it:\n  {install_command([entry.package])}")
+    elif for_other_gpus := _only_built_for_other_gpus(answer, query):
+        cell, any_gpu = for_other_gpus[0], {name: value for name, value in query.items() if name != "gpu"}
+        blocks[1] = render_answer(replace(answer, matches=for_other_gpus), any_gpu)
+        wanted = [f"{entry.package}=={release_of(cell, entry)}", f"torch=={cell.axes['torch']}", "--gpu", query["gpu"]]
+        heading = f"never tested for compute capability {query['gpu']}. This builds it for that GPU, and proves it:"
+        blocks.append(f"{heading}\n  {install_command(wanted)}")
     elif not answer.matches:
         if answer.never_tested and not answer.failing:
             blocks.append(f"this builds it for your torch, and proves it:\n  {install_command([entry.package])}")
         blocks.append("the atlas builds from source; --wheels reads its published wheels instead")
     return paragraphs(*blocks, _how_to_install(commands))
+
+
+def _only_built_for_other_gpus(answer: Answer, query: Query) -> list[CellResult]:
+    """The atlas builds for one GPU to save time, which is no reason to advise another GPU."""
+    cells = [cell for cell in answer.nearest if differences(cell, query) == ["gpu"] and "torch" in cell.axes]
+    return [cell for cell in cells if not why_it_does_not_suit(cell.axes["torch"], {"gpu": query["gpu"]})]
 
 
 def _with_releases_named(answer: Answer, entry: AtlasEntry) -> Answer:

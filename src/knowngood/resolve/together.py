@@ -136,9 +136,9 @@ def _add(torch: str, found: list[Offer] | Obstacle, question: TogetherQuestion, 
     if isinstance(found, Obstacle):
         answer.failing.append(found)
         return
-    doubts = [_doubts_about_dependencies(offer, question) for offer in found]
+    doubts = [[*_doubts_about_dependencies(offer, question), *_doubts_beside(offer, found)] for offer in found]
     found = [
-        offer.but(notes=[*(own or _older_dependencies(offer, question)), *offer.notes])
+        offer.but(notes=[*(own or _older_dependencies(offer, question)), *_other_gpu(offer, question), *offer.notes])
         for offer, own in zip(found, doubts, strict=True)
     ]
     pins = [f"torch=={torch}"]
@@ -162,6 +162,10 @@ def _doubts_about_dependencies(offer: Offer, question: TogetherQuestion) -> list
     return doubts
 
 
+def _doubts_beside(offer: Offer, chosen: Sequence[Offer]) -> list[str]:
+    return [doubt for other in chosen if other is not offer and (doubt := offers.doubt_about(offer, other))]
+
+
 def _older_dependencies(offer: Offer, question: TogetherQuestion) -> list[str]:
     """This is no doubt: an installer goes back to the dependencies of that time."""
     older = []
@@ -170,6 +174,13 @@ def _older_dependencies(offer: Offer, question: TogetherQuestion) -> list[str]:
         if tried and name != "torch" and not allows(question.allowed(name).specifier, tried):
             older.append(name)
     return [f"it was tried with a later {', '.join(older)} than you ask for"] if older else []
+
+
+def _other_gpu(offer: Offer, question: TogetherQuestion) -> list[str]:
+    gpu = question.query.get("gpu")
+    if gpu and offer.built_for and gpu not in offer.built_for:
+        return ["we built it for another GPU; `install` builds it for yours"]
+    return []
 
 
 def _is_proved(offer: Offer, required: Required | None) -> bool:

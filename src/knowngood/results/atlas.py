@@ -55,6 +55,8 @@ class AtlasEntry(Results):
 
     package: str
     installation: Installation
+    requires: list[str] = []  # what the release declares
+    installed: dict[str, dict[str, str]] = {}  # by torch: the version of each package that comes with it
     repository: str | None = None  # where the sdist lacks files: the place that its metadata names
     ported: "AtlasEntry | None" = Field(None, exclude=True)  # the results with our port, from ported.json
     tried: dict[str, str] = {}  # only in ported.json: the fingerprint of each red cell that `fix` has tried

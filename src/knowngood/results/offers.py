@@ -9,13 +9,13 @@ from knowngood.binary.archs import how_it_runs
 from knowngood.data import packages
 from knowngood.frozen import Frozen
 from knowngood.model import ON_ANOTHER_TORCH, CellResult
-from knowngood.requirements import allows_python, can_all_hold, name_of, range_for
+from knowngood.requirements import allows, allows_python, applicable_without_markers, can_all_hold, name_of, range_for
 from knowngood.results import atlas
 from knowngood.results.atlas import AtlasEntry
 from knowngood.results.atlas_wheels import WheelImport, WheelResults
 from knowngood.results.gpus import cautions
 from knowngood.verdicts import FAILED, GOOD, Verdict
-from knowngood.versions import TorchVersion, numbers
+from knowngood.versions import USUAL_PYTHON, TorchVersion, numbers
 
 NEVER_TESTED = "never tested"
 
@@ -38,6 +38,7 @@ class Offer(Frozen):
     added: list[str] = []  # what it needs, and does not declare
     notes: list[str] = []
     tried_with: dict[str, str] = Field({}, exclude=True)  # the version of each package that came with it
+    built_for: list[str] = Field([], exclude=True)  # the compute capabilities on which our build runs
 
     @property
     def pins(self) -> list[str]:
@@ -65,6 +66,17 @@ def disagreement(first: list[Requirement], second: list[Requirement]) -> str | N
     for name in sorted({*map(name_of, first)} & {*map(name_of, second)} - {"torch"}):
         if not can_all_hold(range_for(name, [*first, *second])):
             return name
+    return None
+
+
+def doubt_about(offer: Offer, other: Offer) -> str | None:
+    """We do not know what its dependencies declare. They may need the very release that it came with."""
+    for requirement in other.requirements:
+        name = name_of(requirement)
+        tried = offer.tried_with.get(name)
+        if tried and name not in ("torch", offer.name) and not allows(requirement.specifier, tried):
+            needs = f"{name}{requirement.specifier}, which {other.name} needs"
+            return f"it came with {name} {tried}, and its dependencies may not allow {needs}"
     return None
 
 
@@ -126,15 +138,21 @@ def built_offers(entry: AtlasEntry, cells: list[CellResult]) -> list[Offer]:
 def _offer_of_cell(cell: CellResult, entry: AtlasEntry) -> Offer:
     verdict: Literal["verified", "loads", "links"] = "verified" if cell.verdict is Verdict.VERIFIED else "loads"
     notes = [note for note in cautions(cell, None) if note.startswith(ON_ANOTHER_TORCH) or note not in cell.notes]
+    release = atlas.release_of(cell, entry)
+    is_the_followed_release = entry.project.endswith(f" {release}")
+    requires = applicable_without_markers(list(map(Requirement, entry.requires)), USUAL_PYTHON)
     return Offer(
         name=name_of(entry.package),
-        version=atlas.release_of(cell, entry),
+        version=release,
         verdict="links" if cell.import_needs_a_gpu else verdict,
         origin="built",
         tested_at=cell.tested_at,
         lean=cell.lean,
         ported=atlas.is_ported(cell),
-        added=packages.named(name_of(entry.package)).wholes_of(atlas.release_of(cell, entry)),
+        added=packages.named(name_of(entry.package)).undeclared_needs(release),
+        requires=list(map(str, requires)) if is_the_followed_release else [],
+        tried_with=entry.installed.get(cell.axes["torch"], {}) if is_the_followed_release else {},
+        built_for=[capability for artifact in cell.artifacts for capability in artifact.runs_on],
         is_clean=not cell.why_not_clean,
         notes=[*notes, *atlas.limits_of(entry)],
     )

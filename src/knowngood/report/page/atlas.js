@@ -58,10 +58,11 @@ function combine(torch, packages, gpu) {
 function showCombination({ release, offers }, gpuName, isOpen) {
   const words = ["knowngood", "install", ...new Set([`torch==${release}`, ...offers.flatMap((offer) => offer.pins)])];
   if (gpuName) words.push("--gpu", gpuName);
-  const isProved = offers.every((offer) => offer.proved);
+  const doubtsAbout = (offer) => offers.map((other) => offer.doubts[other.id]).filter(Boolean);
+  const isProved = offers.every((offer) => offer.proved && !doubtsAbout(offer).length);
   const mark = element("span", { className: `mark ${isProved ? "loads" : "error"}` }, isProved ? "✓" : "not all tried");
   const items = offers.map((offer) => {
-    const notes = offer.notes.map((note) => element("div", { className: "quiet" }, note));
+    const notes = [...doubtsAbout(offer), ...offer.notes].map((note) => element("div", { className: "quiet" }, note));
     return element("li", {}, element("b", {}, offer.id), `: ${offer.proof}`, ...notes);
   });
   return element(
