@@ -119,11 +119,14 @@ def _failure_of_module(module: Loadable, timeout: int) -> Failure | None:
 def _with_its_modules(modules: Sequence[Loadable], timeout: int, load: Load) -> Load:
     """A package fails if its import hid that a module did not start, or if none of its modules does."""
     failures = {module: failure for module in modules if (failure := _failure_of_module(module, timeout))}
+    unusable = {}
     for module, failure in failures.items():
-        lacks_an_option = failure.missing_module or _NOT_FOUND.search(failure.text)
-        if not lacks_an_option and (was_tried(module.path) or len(failures) == len(modules)):
+        if _NOT_FOUND.search(failure.text):
+            continue  # its package may open that library first. The module's links are judged by themselves
+        if not failure.missing_module and (was_tried(module.path) or len(failures) == len(modules)):
             return load._replace(error=failure)
-    return load._replace(unusable={module.module: failure for module, failure in failures.items()})
+        unusable[module.module] = failure
+    return load._replace(unusable=unusable)
 
 
 def _load(target: Loadable, job: LoadJob, first_import: str | None, load: Load) -> Load:

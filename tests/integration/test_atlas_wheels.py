@@ -136,6 +136,18 @@ def test_what_one_package_requires_of_another_is_tried_so_that_they_go_together(
     assert answer["install"] == ["knowngood install torch==2.7.1 ops==1 engine==1 helper"]
 
 
+def test_a_release_that_would_replace_what_torch_requires_is_no_match(refresh, server, extensions, tmp_path):
+    server.serve_project("/simple", "sympy", dict([servers.wheel("sympy", "0.1")]))
+    wheels = [
+        extensions.wheel("apart", "1", FROM_2_3_TO_2_7),
+        extensions.wheel("apart", "2", FROM_2_3_TO_2_7, ["sympy<1"]),
+    ]
+    server.serve_project("/simple", "apart", dict(wheels))
+    configure(tmp_path, "apart")
+    refresh()
+    assert outcomes(tmp_path, "apart") == {"2": ("unsupported", "package-version-skew"), "1": ("loads",)}
+
+
 def test_a_long_run_of_broken_releases_is_crossed_in_growing_steps(refresh, server, tmp_path, monkeypatch):
     server.serve_project("/simple", "fast", dict(servers.wheel("fast", str(v), tag=TAG) for v in range(1, 41)))
     really_run = wheel_trials.WheelTrials.run

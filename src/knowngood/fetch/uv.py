@@ -205,7 +205,8 @@ class Uv:
         keeping = "--overrides" if overrules else "--constraints"
         arguments = ["install", "--requirements", "in.txt", keeping, "torch.txt", "--link-mode", "hardlink"]
         arguments += ["--prefix", str(prefix), "--python", python]
-        inputs = {"in.txt": requirements, "torch.txt": [f"torch=={torch}"]}
+        # torch is asked for too, or a package that does not require it could replace what torch requires.
+        inputs = {"in.txt": [*requirements, "torch"], "torch.txt": [f"torch=={torch}"]}
         return dict(_ADDED.findall(self._start(_unresolved(requirements), arguments, inputs).stderr))
 
     def _change(

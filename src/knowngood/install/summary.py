@@ -89,7 +89,9 @@ def of_installation(
 def _with_its_import(outcome: PackageOutcome, imports: Proof) -> PackageOutcome:
     name = outcome.name
     if name in imports.imported:
-        notes = [*outcome.notes, *filter(None, [imports.notes.get(name)])]
+        notes = list(outcome.notes)
+        if outcome.is_asked_for and name in imports.notes:
+            notes.append(imports.notes[name])
         return outcome.but(verdict="loads", proof="imported", notes=notes)
     if imports.not_tried.get(name) == NEEDS_A_GPU:
         return outcome.but(verdict="links", proof="its import needs a GPU, and was not tried")
