@@ -83,9 +83,10 @@ def prefers_wheels(options: argparse.Namespace) -> bool:
 
 def atlas_of(options: argparse.Namespace) -> atlas.Atlas:
     chosen = atlas.Atlas(Path(options.origin or ATLAS))
-    # A site and a package's folder hold results too, and an answer from those would lack the ports.
-    is_a_part = (chosen.folder / "index.html").exists() or (chosen.folder / atlas.CONFIG).exists()
-    if options.origin and (is_a_part or not chosen.names):
+    # A site holds results too, and an answer from those would lack the ports.
+    is_a_site = (chosen.folder / "index.html").exists() and not any(chosen.folder.glob("*/*.yaml"))
+    is_one_package = (chosen.folder / atlas.CONFIG).exists()
+    if options.origin and (is_a_site or is_one_package or not chosen.names):
         fix = "name the folder that `knowngood atlas` fills; or leave the package out, and name its page on a site"
         raise UsageError(f"--from {redact(options.origin)}: this is no folder of an atlas", fix)
     return chosen
