@@ -35,7 +35,8 @@ def error_from(stderr: str, what: str) -> UnavailableError:
     """`what` says what failed, and starts the message."""
     chatter = ("Download", "Using", "warning", "DEBUG", "WARN", "INFO")
     complaint = " ".join(line for line in stderr.splitlines() if not line.lstrip().startswith(chatter))
-    message = redact(f"{what}: {_shortened(' '.join(complaint.split()))}")
+    # Secrets go before the cut, since a part of one would not be recognised.
+    message = f"{redact(what)}: {_shortened(redact(' '.join(complaint.split())))}"
     if is_offline() and re.search(r"(?i)network (connectivity is|was) disabled", " ".join(stderr.split())):
         return UnavailableError(message, OFFLINE_FIX)
     if "No solution found" not in stderr:
