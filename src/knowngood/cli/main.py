@@ -1,7 +1,9 @@
 """The `knowngood` command: choosing a subcommand, handling interrupts, and reporting fatal errors."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -45,6 +47,7 @@ _EXAMPLES = """examples:
   knowngood check --env
   knowngood lookup xformers --torch 2.7.1
   python -c "import my_extension" 2>&1 | knowngood explain"""
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 # `process.stopping` is also set when a worker fails. This one tells a real interrupt from such a failure.
 _was_signalled = threading.Event()
@@ -54,6 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
+    _collect_garbage_seldom()
     handle_interrupts()
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
@@ -79,6 +83,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             _show_error(f"a bug in knowngood: {error!r}", "run again with KNOWNGOOD_TRACEBACK=1, and report it")
         return EXIT_ERROR
+
+
+def _collect_garbage_seldom() -> None:
+    """Nearly all that a command imports lives to its end, and searching it for cycles takes a fifth of the start."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # Python would search it once more as it exits
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
