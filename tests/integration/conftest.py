@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import pytest
@@ -5,11 +6,39 @@ import yaml
 from support import servers
 from support.extensions import Env, Extensions
 from support.indexes import torch_wheel
+from support.no_engine import WITHOUT_DOCKER
 from support.project import WITH_TORCH, installed_layers, knowngood
 
-from knowngood.fetch import http
+from knowngood.errors import UnavailableError
+from knowngood.fetch import containers, http
 from knowngood.fetch.index import find_file
 from knowngood.plan.dependencies import pin
+from knowngood.progress import Progress
+from knowngood.run.isolation import open_sandbox
+
+
+@pytest.fixture(scope="session")
+def _has_sandbox():
+    with contextlib.suppress(UnavailableError), contextlib.ExitStack() as stack:
+        open_sandbox(stack, Progress())
+        return True
+    return False
+
+
+@pytest.fixture(autouse=True)
+def _docker_only_on_request(request, monkeypatch, _has_sandbox):
+    """A small cell's containers cost more than its build. So cells run in the sandbox unless a test asks for Docker."""
+    parameters = request.node.callspec.params.values() if hasattr(request.node, "callspec") else ()
+    if _has_sandbox and "docker_client" not in request.fixturenames and "docker" not in parameters:
+        monkeypatch.setattr("support.project.COMMAND", WITHOUT_DOCKER)
+        monkeypatch.setattr(containers, "_sockets", list)
+
+
+@pytest.fixture
+def isolating_engine(request, _has_sandbox):
+    """For a stranger's source, which is never built on the host."""
+    if not _has_sandbox:
+        request.getfixturevalue("docker_client")
 
 
 @pytest.fixture

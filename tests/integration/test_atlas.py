@@ -61,7 +61,7 @@ def test_a_refresh_keeps_what_is_known_and_a_new_release_inherits_nothing(atlas,
     assert answer("demo", status=1) == [[], []]
 
 
-def test_lean_builds_fill_the_gaps_and_replace_no_plain_result(atlas, docker_client):
+def test_lean_builds_fill_the_gaps_and_replace_no_plain_result(atlas, isolating_engine):
     project, publish, command = atlas
     publish("1.0", KERNEL)
     project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=ONE_LIBRARY)
@@ -78,7 +78,7 @@ def test_lean_builds_fill_the_gaps_and_replace_no_plain_result(atlas, docker_cli
     assert sorted(cell["id"] for cell in on_its_page["matches"]) == sorted([plain["id"], new["id"]])
 
 
-def test_a_build_that_is_too_large_is_marked_so_and_fails_no_refresh(atlas, docker_client):
+def test_a_build_that_is_too_large_is_marked_so_and_fails_no_refresh(atlas, isolating_engine):
     project, _, command = atlas
     build = {**ONE_LIBRARY, "run": "sleep 600", "timeout": 3, "env": {"API_TOKEN": "not-for-the-site"}}
     project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=build)
@@ -87,7 +87,7 @@ def test_a_build_that_is_too_large_is_marked_so_and_fails_no_refresh(atlas, dock
     assert "too large to finish" in command("lookup", "demo", "--from", "atlas", status=1).stdout
 
 
-def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, server, tmp_path, docker_client):
+def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, server, tmp_path, isolating_engine):
     project, publish, command = atlas
     theirs = SOURCE.replace("unknown", "FLT_MAX > 0")
     publish("1.1", theirs)
@@ -133,7 +133,9 @@ def test_a_red_cell_is_ported_and_the_diff_is_made_on_the_users_machine(atlas, s
     ],
     ids=["the same error", "one more that a recipe mends", "one that no recipe mends"],
 )
-def test_a_new_red_cell_gets_the_known_port_before_any_search(atlas, docker_client, only_for_gcc_13, reasons, ported):
+def test_a_new_red_cell_gets_the_known_port_before_any_search(
+    atlas, isolating_engine, only_for_gcc_13, reasons, ported
+):
     project, publish, command = atlas
     publish("1.0", f"float most = FLT_MAX;\n#if __GNUC__ > 12\n{only_for_gcc_13}\n#endif\n{KERNEL}")
     project.configure(source={"pypi": "demo"}, matrix={"cuda": "12.6", "compiler": ["gcc-12"]}, build=ONE_LIBRARY)
@@ -149,7 +151,7 @@ def test_a_new_red_cell_gets_the_known_port_before_any_search(atlas, docker_clie
     assert "building" not in command("atlas").stderr
 
 
-def test_the_known_port_does_not_count_where_it_drops_a_file(atlas, server, docker_client):
+def test_the_known_port_does_not_count_where_it_drops_a_file(atlas, server, isolating_engine):
     project, _, command = atlas
     files = {"demo-1.0/k.cu": f"float most = FLT_MAX;\n{KERNEL}".encode(), "demo-1.0/more.cu": b"int more;"}
     server.serve_project("/simple", "demo", {"demo-1.0.tar.gz": servers.tar_of(files, "w:gz")})
@@ -163,7 +165,7 @@ def test_the_known_port_does_not_count_where_it_drops_a_file(atlas, server, dock
     assert [cell["axes"]["compiler"] for cell in cells] == ["gcc-12"]
 
 
-def test_a_refresh_with_no_time_drops_the_ported_results_that_a_config_outdates(atlas, server, docker_client):
+def test_a_refresh_with_no_time_drops_the_ported_results_that_a_config_outdates(atlas, server, isolating_engine):
     project, publish, command = atlas
     publish("1.0", f"float most = FLT_MAX;\n{KERNEL}")
     project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=ONE_LIBRARY)
@@ -175,7 +177,7 @@ def test_a_refresh_with_no_time_drops_the_ported_results_that_a_config_outdates(
     command("lookup", "demo", "--from", "atlas", status=1)
 
 
-def test_an_update_that_could_not_ask_the_index_is_an_error(atlas, server, tmp_path, docker_client):
+def test_an_update_that_could_not_ask_the_index_is_an_error(atlas, server, tmp_path, isolating_engine):
     project, _, command = atlas
     project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=ONE_LIBRARY)
     command("atlas", "--budget", "0s")
@@ -185,7 +187,7 @@ def test_an_update_that_could_not_ask_the_index_is_an_error(atlas, server, tmp_p
     assert "demo may have missed a new release" in done.stdout
 
 
-def test_a_red_cell_that_no_port_fixed_is_not_tried_again_for_a_new_one(atlas, docker_client):
+def test_a_red_cell_that_no_port_fixed_is_not_tried_again_for_a_new_one(atlas, isolating_engine):
     project, publish, command = atlas
     publish("1.0", f"#if __GNUC__ > 12\nfloat most = FLT_MAX;\n#else\nint other = unknown;\n#endif\n{KERNEL}")
     project.configure(source={"pypi": "demo"}, matrix={"cuda": "12.6", "compiler": ["gcc-12"]}, build=ONE_LIBRARY)
@@ -197,7 +199,7 @@ def test_a_red_cell_that_no_port_fixed_is_not_tried_again_for_a_new_one(atlas, d
 
 
 @pytest.mark.parametrize(("trouble", "status"), [("left the index", 3), ("bad config", 2), ("damaged results", 2)])
-def test_one_packages_trouble_stops_no_other(atlas, server, tmp_path, docker_client, trouble, status):
+def test_one_packages_trouble_stops_no_other(atlas, server, tmp_path, isolating_engine, trouble, status):
     project, _, command = atlas
     project.configure(source={"pypi": "demo"}, matrix=PLAIN, build=ONE_LIBRARY)
     other = Project(tmp_path / "atlas/absent").configure(source={"pypi": "absent"}, matrix=PLAIN, build=ONE_LIBRARY)

@@ -24,7 +24,7 @@ from knowngood.versions import TorchVersion
 
 
 @pytest.fixture
-def refresh(server, tmp_path, monkeypatch, capsys, torch_layers, docker_client):
+def refresh(server, tmp_path, monkeypatch, capsys, torch_layers, isolating_engine):
     """Runs `knowngood atlas` in this process, where the local index's torch can stand for the real one's layer."""
     layers = plan_of(Project(tmp_path / "layers").one_kernel(matrix=WITH_TORCH)).cells[0].layers
     monkeypatch.setattr(wheel_trials.torch_layer, "pin", lambda *_: layers["torch"])
@@ -99,6 +99,7 @@ def test_an_import_that_hides_a_failure_or_leaves_it_to_the_first_use_is_red(ref
     assert "built for an older torch" in " ".join(shown.split())
 
 
+@pytest.mark.usefixtures("docker_client")
 def test_what_a_wheel_ships_by_accident_or_for_another_python_does_not_make_it_red(
     refresh, server, extensions, tmp_path
 ):

@@ -24,7 +24,7 @@ def toolkit_of(project):
 
 def test_a_torch_extension_loads_with_the_real_nvcc_11_8(project, server, archive, cuda_11):
     server.serve_cuda_release("11.8.0", debian_cuda.archive_parts(cuda_11))
-    matrix = {"cuda": "11.8", "torch": "1.13.1", "vars": {"HABIT": "plain"}}
+    matrix = {"cuda": "11.8", "torch": "1.13.1", "python": "3.10", "vars": {"HABIT": "plain"}}
     project.copy("module", "habits").configure(matrix=matrix).plan(env=archive)
     assert [path for path, _ in server.requests] == ["/redist/redistrib_11.8.0.json"]
     try:

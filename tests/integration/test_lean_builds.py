@@ -111,12 +111,12 @@ def test_a_lean_build_has_the_plain_ones_machine_code_for_the_gpu_and_no_more_an
 def test_a_file_whose_lean_text_fails_is_compiled_as_published_and_not_tried_again(project):
     files = {"module.cpp": MODULE, "k.cu": KERNELS, "refuse.sh": REFUSE}
     extension(project, files, cxx=["-wrapper", "sh,/work/src/refuse.sh"])
-    cell = project.run_one("--engine", "docker")
+    cell = project.run_one("--engine", "sandbox")
     assert cell["verdict"] == "loads"
     assert cell["notes"] == ["compiled with all of torch's headers, which takes longer: module.cpp"]
     assert "injected" not in project.stored(cell, "build.log").read_text()
 
-    cell = project.edit("module.cpp", "static", "int edited;\nstatic").run_one("--engine", "docker")
+    cell = project.edit("module.cpp", "static", "int edited;\nstatic").run_one("--engine", "sandbox")
     assert (cell["verdict"], cell["notes"]) == ("loads", [])
 
 

@@ -84,7 +84,7 @@ def test_the_projects_own_symbols(project):
 
 
 def test_a_setup_py_for_an_old_torch(project, cuda_11):
-    old = {"cuda": "11.8", "torch": "1.13.1", "compiler": "gcc-11"}
+    old = {"cuda": "11.8", "torch": "1.13.1", "compiler": "gcc-11", "python": "3.10"}
     matrix = {"include": [WITH_TORCH, old]}
     project.copy("ports/torch").configure(matrix=matrix, toolkits={"11.8": {"folder": str(cuda_11)}})
     answer = fix(project, "--apply")

@@ -49,16 +49,18 @@ $CXX -MMD -fPIC $search -c plain.cpp && test -s plain.d && $CXX -fPIC -c blob.cp
 wait $! && nvcc -shared k.o plain.o blob.o -o libk.so
 """,
 }
+AT_FIRST = {"host": 1000, "plain": 2004, "blob": b"A", "device": {b"4242401"}}
+# Each is an edit, or a new file, and what the library does differently after it.
 CHANGES = {
-    "host-only code": ("k.cu", "1000", "1100"),
-    "a host-only header": ("host_only.h", "0", "1"),
-    "an -isystem header": ("system/system.h", "0", "2"),
-    "a header that shadows another": ("first/shadowed.h", None, "#define SHADOWED 4\n"),
-    "__has_include's answer": ("optional.h", None, ""),
-    "NVCC_APPEND_FLAGS": ("build.sh", 'FLAGS=""', 'FLAGS="-DAPPENDED=8"'),
-    "device-only code, in the second pass": ("k.cu", "4242401", "4242402"),
-    "a flag": ("build.sh", "-MMD", "-MMD -fshort-wchar"),
-    "an .incbin file": ("blob.bin", "A", "B"),
+    "host-only code": ("k.cu", "1000", "1100", {"host": 1100}),
+    "a host-only header": ("host_only.h", "0", "1", {"host": 1101}),
+    "an -isystem header": ("system/system.h", "0", "2", {"host": 1103, "plain": 2006}),
+    "a header that shadows another": ("first/shadowed.h", None, "#define SHADOWED 4\n", {"host": 1107, "plain": 2010}),
+    "__has_include's answer": ("optional.h", None, "", {"host": 1108, "plain": 2011}),
+    "NVCC_APPEND_FLAGS": ("build.sh", 'FLAGS=""', 'FLAGS="-DAPPENDED=8"', {"host": 1116}),
+    "device-only code, in the second pass": ("k.cu", "4242401", "4242402", {"device": {b"4242402"}}),
+    "a flag": ("build.sh", "-MMD", "-MMD -fshort-wchar", {"plain": 2009}),
+    "an .incbin file": ("blob.bin", "A", "B", {"blob": b"B"}),
 }
 
 
@@ -68,12 +70,12 @@ def behaviour(project, cell):
     if not copy.exists():  # an equal one may be loaded already
         copy.write_bytes(project.artifact(cell).read_bytes())
     library = ctypes.CDLL(str(copy))
-    return (
-        library.host_value(),
-        library.plain_value(),
-        ctypes.c_char.in_dll(library, "blob").value,
-        re.findall(rb"424240\d", copy.read_bytes()),
-    )
+    return {
+        "host": library.host_value(),
+        "plain": library.plain_value(),
+        "blob": ctypes.c_char.in_dll(library, "blob").value,
+        "device": set(re.findall(rb"424240\d", copy.read_bytes())),
+    }
 
 
 def shared(cell):
@@ -81,20 +83,20 @@ def shared(cell):
 
 
 @pytest.mark.parametrize("engine", ["sandbox", "host"], indirect=True)
-def test_cached_and_uncached_builds_agree_after_each_change(engine, project):
-    """In a container each change also meets the first key that the run before it left."""
+def test_a_cached_build_shows_each_change(engine, project):
+    """In the sandbox each change also meets the first key that the run before it left."""
     project.write(FILES).configure(matrix=PLAIN, build={**ONE_LIBRARY, "run": "bash -e build.sh"})
-    before = behaviour(project, project.run_one("--engine", engine))
+    expected = dict(AT_FIRST)
+    assert behaviour(project, project.run_one("--engine", engine)) == expected
     unrelated = project.write({"README": "new"}).run_one("--engine", engine)
-    assert (shared(unrelated), behaviour(project, unrelated)) == (2, before)
+    assert (shared(unrelated), behaviour(project, unrelated)) == (2, expected)
 
-    for name, (file, old, new) in CHANGES.items():
+    for name, (file, old, new, difference) in CHANGES.items():
         project.edit(file, old, new) if old else project.write({file: new})
-        cached = behaviour(project, project.run_one("--engine", engine))
-        fresh = project.run_one("--engine", engine, "--no-cache")
-        assert (shared(fresh), behaviour(project, fresh)) == (0, cached), name
-        assert cached != before, name
-        before = cached
+        expected |= difference
+        assert behaviour(project, project.run_one("--engine", engine)) == expected, name
+    fresh = project.run_one("--engine", engine, "--no-cache")
+    assert (shared(fresh), behaviour(project, fresh)) == (0, expected)
 
 
 @pytest.mark.usefixtures("docker_client")
@@ -114,7 +116,6 @@ def test_an_unchanged_file_is_not_even_preprocessed_again(project):
     assert runs({"new.h": ""}) == 1
 
 
-@pytest.mark.usefixtures("docker_client")
 @pytest.mark.parametrize(
     ("source", "flags", "step"),
     [
@@ -134,8 +135,9 @@ def test_an_unchanged_file_is_not_even_preprocessed_again(project):
 def test_the_first_key_misses_no_input_that_lies_beside_the_command(project, source, flags, step):
     script = f"{step}; nvcc -arch=sm_80 -Xcompiler -fPIC {flags} -c k.cu; nvcc -shared k.o -o libk.so"
     project.one_kernel(build={**ONE_LIBRARY, "run": script})
-    project.write({"k.cu": f'{source}\n{KERNEL}static_assert(VALUE == 1, "");\n', "value": "1"}).run_one()
-    assert project.write({"value": "2"}).run_one(status=1)["verdict"] == "build-failed"
+    project.write({"k.cu": f'{source}\n{KERNEL}static_assert(VALUE == 1, "");\n', "value": "1"})
+    project.run_one("--engine", "sandbox")
+    assert project.write({"value": "2"}).run_one("--engine", "sandbox", status=1)["verdict"] == "build-failed"
 
 
 def test_an_object_is_shared_although_nvcc_runs_threads(project):

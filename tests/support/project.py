@@ -23,6 +23,7 @@ _SEED = yaml.safe_load((ROOT / "matrix.lock").read_text())
 _SEED["profiles"] = {"seed": _SEED["profiles"]["(default)"]}
 _SHAREABLE = ("layer gcc-", "layer clang-", "layer python ", "layer setuptools", "layer pytest", "layer torch 1.")
 
+COMMAND = (sys.executable, "-m", "knowngood")
 PLAIN = {"cuda": "12.6", "compiler": "gcc-12"}
 WITH_TORCH = {**PLAIN, "torch": "2.7.1"}
 KERNEL = 'extern "C" __global__ void fill(int* out) { *out = 7; }\n'
@@ -31,7 +32,7 @@ NOT_FOR_ONE_KERNEL = shutil.ignore_patterns("libcu[bprs]*", "libnv[Jbpr]*", "cub
 
 
 def knowngood(*arguments, cwd=None, env=None, stdin=None, status=0):
-    argv = [sys.executable, "-m", "knowngood", *map(str, arguments)]
+    argv = [*COMMAND, *map(str, arguments)]
     done = subprocess.run(
         argv, cwd=cwd, env={**os.environ, **(env or {})}, input=stdin or "", capture_output=True, text=True
     )
@@ -79,7 +80,7 @@ class Project:
         return done
 
     def start(self, *arguments, env=None):
-        argv = [sys.executable, "-m", "knowngood", *arguments]
+        argv = [*COMMAND, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(argv, cwd=self.folder, env={**os.environ, **(env or {})}, text=True, **pipes)
 
