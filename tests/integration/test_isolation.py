@@ -5,6 +5,7 @@ import ctypes
 import json
 import os
 import random
+import secrets
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from support.waiting import processes_running, wait_until
 from knowngood.fetch.settings import client_environment
 
 USER = 54321
-SECRET = "Zq7xW2pLm9Kd"
+SECRET = secrets.token_hex(8)  # every process of the machine is searched for it, and other tests run meanwhile
 ADD_KEY, KEYCTL, SESSION = 248, 250, -3
 SYSCALL = "python3 -c 'import ctypes, sys; sys.exit(ctypes.CDLL(None).syscall({}) < 0)'"
 
