@@ -38,6 +38,12 @@ def _for_this_machine():
     platforms.judge_for(platforms.HOST.name)
 
 
+@pytest.fixture
+def new_pythons(monkeypatch):
+    """Each command starts a Python of its own. Forks share their imports, and the order of their sets."""
+    monkeypatch.setattr("support.project.FORKING", False)
+
+
 @pytest.fixture(scope="session")
 def docker_client():
     try:

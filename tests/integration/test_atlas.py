@@ -29,6 +29,7 @@ def atlas(tmp_path, server):
     return project, publish, command
 
 
+@pytest.mark.usefixtures("new_pythons")
 def test_a_refresh_keeps_what_is_known_and_a_new_release_inherits_nothing(atlas, tmp_path, docker_client):
     project, publish, command = atlas
 

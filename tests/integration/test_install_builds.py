@@ -32,6 +32,7 @@ def unseen():
     return f"// {uuid.uuid4()}\n"
 
 
+@pytest.mark.usefixtures("new_pythons")
 def test_a_papers_checkout_goes_in_unedited_and_a_second_environment_gets_the_wheels(
     venv, install, git, torch_layers, tmp_path
 ):

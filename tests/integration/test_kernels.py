@@ -149,6 +149,7 @@ def test_drift_groups_identical_cells_and_measures_the_rest(built, on_cpu):
 
 
 @needs_no_gpu
+@pytest.mark.usefixtures("new_pythons")
 def test_a_bundle_runs_with_python_alone_and_merges_only_into_its_own_build(project, tmp_path):
     project.one_kernel(matrix={**WITH_TORCH, "torch": [], "include": {"torch": "2.7.1"}}, test={"run": "true"})
     with_torch, plain = project.run()

@@ -36,6 +36,7 @@ def test_init_then_run_outside_the_checkout(origin, project, git, tmp_path):
     assert "1 cell: 1 loads" in run(tmp_path / "env/bin/nox", "-s", "matrix", cwd=project.folder)
 
 
+@pytest.mark.usefixtures("new_pythons")
 def test_every_command_has_help_with_examples():
     assert knowngood("--version").stdout == f"knowngood {__version__}\n"
     for command in COMMANDS:

@@ -37,6 +37,7 @@ def test_ranges_latest_include_and_exclude(fresh, index):
     assert "matches no cell" in fresh.command("plan", "--only", "torch=1.13", env=index, status=2).stderr
 
 
+@pytest.mark.usefixtures("new_pythons")
 def test_the_lock_holds_until_it_is_updated(fresh, index, server):
     fresh.configure(matrix={"cuda": "12.6", "torch": "2.9"})
     assert [cell["axes"]["torch"] for cell in fresh.plan(env=index)] == ["2.9.1"]

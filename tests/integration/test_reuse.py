@@ -100,6 +100,7 @@ def test_a_cached_build_shows_each_change(engine, project):
 
 
 @pytest.mark.usefixtures("docker_client")
+@pytest.mark.usefixtures("new_pythons")
 def test_an_unchanged_file_is_not_even_preprocessed_again(project):
     """gcc runs each of its programs through the wrapper, which counts them."""
     script = f"$CC -wrapper ./count.sh -c a.c; echo $(wc -l < /work/tmp/runs) runs; {ONE_LIBRARY['run']}"
@@ -184,6 +185,7 @@ extern "C" int versions[] = {__CUDACC_VER_MAJOR__, __GNUC__, CUTLASS_MAJOR, TORC
     assert sum(map(shared, cells)) == 2
 
 
+@pytest.mark.usefixtures("new_pythons")
 def test_a_result_is_reused_with_its_date_and_without_an_engine(docker_client, project):
     first = project.one_kernel().run_one("--engine", "docker")
     again = project.run_one(env={"DOCKER_HOST": f"unix://{project.folder}/none.sock"})

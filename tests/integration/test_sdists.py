@@ -117,6 +117,7 @@ def test_an_export_holds_the_built_dependency(docker_client, project, sdists, tm
         archive.unlink()
 
 
+@pytest.mark.usefixtures("new_pythons")
 def test_one_build_serves_every_cell_and_project_with_the_same_inputs_and_no_other(project, sdists, tmp_path):
     sdists.sdist("helper")
     needing(project, "helper", matrix={**PLAIN, "vars": {"MODE": ["a", "b"]}})

@@ -27,6 +27,7 @@ def four_cells(tmp_path_factory):
     return project, table(project.run("--engine", "host", status=1))
 
 
+@pytest.mark.usefixtures("new_pythons")
 def test_shards_merge_into_the_single_machine_table(four_cells, tmp_path):
     project, expected = four_cells
     shards = json.loads(project.command("plan", "--github-matrix", "2").stdout)["include"]

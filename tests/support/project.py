@@ -15,6 +15,8 @@ from knowngood.layers.provision import Provisioner
 from knowngood.plan.lock import IndexAccess
 from knowngood.plan.planner import Planner
 from knowngood.progress import Progress
+from support.forking import can_fork, run_forked
+from support.no_engine import WITHOUT_DOCKER
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures"
@@ -24,6 +26,7 @@ _SEED["profiles"] = {"seed": _SEED["profiles"]["(default)"]}
 _SHAREABLE = ("layer gcc-", "layer clang-", "layer python ", "layer setuptools", "layer pytest", "layer torch 1.")
 
 COMMAND = (sys.executable, "-m", "knowngood")
+FORKING = True
 PLAIN = {"cuda": "12.6", "compiler": "gcc-12"}
 WITH_TORCH = {**PLAIN, "torch": "2.7.1"}
 KERNEL = 'extern "C" __global__ void fill(int* out) { *out = 7; }\n'
@@ -32,10 +35,11 @@ NOT_FOR_ONE_KERNEL = shutil.ignore_patterns("libcu[bprs]*", "libnv[Jbpr]*", "cub
 
 
 def knowngood(*arguments, cwd=None, env=None, stdin=None, status=0):
-    argv = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(
-        argv, cwd=cwd, env={**os.environ, **(env or {})}, input=stdin or "", capture_output=True, text=True
-    )
+    words, env = [*map(str, arguments)], {**os.environ, **(env or {})}
+    if FORKING and can_fork(env):
+        done = run_forked(words, cwd, env, stdin or "", sees_docker=COMMAND != WITHOUT_DOCKER)
+    else:
+        done = subprocess.run([*COMMAND, *words], cwd=cwd, env=env, input=stdin or "", capture_output=True, text=True)
     assert status is None or done.returncode == status, (
         f"exit {done.returncode}\n{done.stdout[-3000:]}\n{done.stderr[-5000:]}"
     )

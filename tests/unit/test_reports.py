@@ -64,6 +64,7 @@ def test_a_sample_holds_every_feasible_pair_and_no_other_row(rows):
     assert pairs(chosen) == pairs(rows)
 
 
+@pytest.mark.usefixtures("new_pythons")
 def test_samples_are_small_and_shards_are_a_balanced_partition(project):
     project.one_kernel(
         matrix={"cuda": ["12.6", "13.0"], "compiler": "gcc-12", "vars": {name: list("1234") for name in "ABC"}}
