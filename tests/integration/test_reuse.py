@@ -99,8 +99,7 @@ def test_a_cached_build_shows_each_change(engine, project):
     assert (shared(fresh), behaviour(project, fresh)) == (0, expected)
 
 
-@pytest.mark.usefixtures("docker_client")
-@pytest.mark.usefixtures("new_pythons")
+@pytest.mark.usefixtures("docker_client", "new_pythons")
 def test_an_unchanged_file_is_not_even_preprocessed_again(project):
     """gcc runs each of its programs through the wrapper, which counts them."""
     script = f"$CC -wrapper ./count.sh -c a.c; echo $(wc -l < /work/tmp/runs) runs; {ONE_LIBRARY['run']}"

@@ -44,7 +44,7 @@ def _command(arguments, cwd, env, streams, sees_docker):
     os.chdir(cwd or ".")
     os.environ.clear()
     os.environ.update(env)
-    own_output._STARTED = time.time()
+    own_output._STARTED = time.time()  # set on import, which here was long before this command
     if not sees_docker:
         containers._sockets = list
     try:
