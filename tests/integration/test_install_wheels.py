@@ -123,6 +123,13 @@ def test_a_given_wheel_for_another_gpu_is_refused(venv, extensions, kernels, ins
     assert contents(venv.folder) == before
 
 
+def test_a_wheel_whose_kernels_are_extras_for_another_gpu_is_installed(extensions, kernels, install, server):
+    wheel = extensions.wheel("torchao", "99", FITS, more={"torchao/k.so": kernels["90"]})
+    server.serve_project("/simple", "torchao", dict([wheel]))
+    installed = install("torchao==99", "--gpu", "A100")["packages"]["torchao"]
+    assert (installed["verdict"], "only for certain GPUs" in installed["notes"][0]) == ("loads", True)
+
+
 def test_an_import_that_needs_a_gpu_is_named_as_not_tried(extensions, server, install):
     asks_for_a_gpu = {"eager/__init__.py": LOADS_ITS_LIBRARY + "torch.zeros(1, device='cuda')"}
     server.serve_project("/simple", "eager", dict([extensions.wheel("eager", "1", FITS, ["torch"], asks_for_a_gpu)]))

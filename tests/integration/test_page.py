@@ -135,7 +135,11 @@ def atlas_page(browser, tmp_path):
     entries, wheels = small_atlas()
     hazard = Hazard(cause="race", message="<i>it races</i>", evidence="", fix="", blame="source")
     audited = [each.but(hazards=[hazard]) if each.verdict == "verified" else each for each in entries[0].cells]
-    entries = [entries[0].but(cells=audited), atlas_entry("a-package-with-a-very-long-name")]
+    entries = [
+        entries[0].but(cells=audited),
+        atlas_entry("a-package-with-a-very-long-name"),
+        atlas_entry("mine", env={"A": "1"}),
+    ]
     write_atlas(tmp_path / "atlas", entries, wheels)
     AtlasSite(tmp_path / "site", tmp_path / "atlas").write(entries, wheels)
     context = browser.new_context(viewport={"width": 360, "height": 700}, has_touch=True)
@@ -196,6 +200,22 @@ def test_the_atlass_form_fits_a_phone_and_gives_the_commands_of_lookup(atlas_pag
         assert page.evaluate("getSelection().toString()").strip() == matches[0]["install"][0]
     page.select_option("[name=torch]", "2.11.0")
     expect(page.locator("#answer")).to_contain_text("Not with torch 2.11.0")
+
+
+def test_the_form_says_where_install_will_not_repeat_the_build(atlas_page):
+    page, answer = atlas_page, atlas_page.locator("#answer")
+    page.get_by_role("checkbox", name="demo", exact=True).tap()
+    expect(answer).not_to_contain_text("another GPU")
+    page.select_option("[name=gpu]", "RTX 5090")
+    expect(answer).to_contain_text("we built it for another GPU")
+    expect(answer.locator(".proved")).to_have_count(1)
+
+    page.get_by_role("checkbox", name="mine", exact=True).tap()
+    expect(answer).to_contain_text("neither the settings nor the ports of this atlas")
+    expect(answer.locator(".proved")).to_have_count(0)
+    page.locator('[data-package=mine] [data-torch="2.7"]').tap()
+    expect(page.locator("dialog")).to_contain_text("lookup mine --from")
+    expect(page.locator("dialog pre")).to_have_count(0)
 
 
 def test_a_green_cell_links_to_its_wheel_with_a_command_for_where_the_page_lies(show, tmp_path):

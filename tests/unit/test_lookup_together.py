@@ -175,6 +175,14 @@ def test_an_error_that_the_atlas_has_met_gets_the_release_that_works():
     assert f"torchao=={working}" in knowngood("explain", "--torch", "2.7.1", stdin=text).stdout
 
 
+@pytest.mark.parametrize("package", ["torchao", "cuequivariance-ops-torch-cu12"])
+def test_kernels_that_are_extras_for_some_gpus_rule_out_no_other(ask, tmp_path, package):
+    write_atlas(tmp_path / "atlas", [], [wheel_results(package, {"2.7.1": "1"}, archs=["sm_90a"])])
+    for question in ([package], [package, "demo"]):
+        assert "only for certain GPUs" in ask(*question, "--torch", "2.7", "--gpu", "A100")[""]
+        assert "holds no code for" in ask(*question, "--torch", "2.7", "--gpu", "V100", status=1)[""]
+
+
 def test_one_package_of_wheels_is_answered_with_its_red_neighbours(ask):
     answer = ask("ops", "--torch", "2.7.1+cu126")
     assert [(each["version"], each["verdict"]) for each in answer["matches"]] == [("1", "loads")]

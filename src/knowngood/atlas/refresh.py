@@ -58,6 +58,13 @@ class _Refresh:
         self._built: dict[Path, BuiltPackage] = {}
         self._wheels: dict[Path, WheelPackage] = {}
         self._report = RefreshReport()
+        self._current: Path | None = None
+
+    def _turn_to(self, folder: Path) -> None:
+        """A cell's lines of progress do not name its package."""
+        if folder != self._current:
+            self._progress.note(f"turning to {folder.name}")
+        self._current = folder
 
     @contextlib.contextmanager
     def _alone(self, folder: Path) -> Iterator[None]:
@@ -134,7 +141,7 @@ class _Refresh:
         """`even_late` is for a step that has results to publish, also when no cell may start any more."""
         for folder, package in list(self._built.items()):
             if even_late or not self._options.is_out_of_time:
-                self._progress.note(f"turning to {folder.name}")
+                self._turn_to(folder)
                 with self._alone(folder):
                     step(package, self._options)
 
@@ -143,7 +150,7 @@ class _Refresh:
             self._import_wheels(torch)
             for folder, package in list(self._built.items()):
                 if builds and torch in package.torches and not self._options.is_out_of_time:
-                    self._progress.note(f"turning to {folder.name}")
+                    self._turn_to(folder)
                     with self._alone(folder):
                         package.run_torch(torch, self._options)
 

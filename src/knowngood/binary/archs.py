@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from knowngood.data import packages
 from knowngood.versions import Arch
 
 CAPABILITIES = (
@@ -48,6 +49,21 @@ def how_it_runs(archs: Iterable[str], capability: str) -> Literal["sass", "ptx"]
     if not fitting:
         return None
     return "ptx" if all(target.is_ptx for target in fitting) else "sass"
+
+
+def package_runs_on(name: str, archs: Sequence[str], capability: str) -> bool:
+    """`archs` are those of the package's own libraries. With none, nothing in it rules the GPU out."""
+    if not archs or how_it_runs(archs, capability):
+        return True
+    oldest = packages.named(name).runs_from
+    return oldest is not None and Arch.parse(capability).number >= Arch.parse(oldest).number
+
+
+def optional_kernels(name: str) -> list[str]:
+    """The note for a package that `package_runs_on` allows on a GPU for which it holds no code."""
+    if not packages.named(name).runs_from:
+        return []
+    return ["some of its features need compiled kernels that it holds only for certain GPUs"]
 
 
 def archs_of_package(libraries: Sequence[tuple[str, Sequence[GpuTarget]]]) -> list[str]:

@@ -28,6 +28,7 @@ class KnownPackage:
     made_for: Mapping[str, str] = field(default_factory=dict)
     renamed_to: str | None = None
     renamed_since: str | None = None
+    runs_from: str | None = None
     pinned_by_torch: bool = False
     part_of: str | None = None
     needs: Sequence[str] = ()

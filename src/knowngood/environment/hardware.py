@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from knowngood.binary import fatbin
-from knowngood.binary.archs import archs_of_package, how_it_runs
+from knowngood.binary.archs import archs_of_package, package_runs_on
 from knowngood.binary.elf import Elf, read_elf
 from knowngood.causes import Cause
 from knowngood.diagnose.check import PackageFinding
@@ -25,7 +25,7 @@ def driver_runs(cuda: CudaVersion, gpu: Device | None) -> bool:
 
 
 def _lacks_the_gpu(name: str, archs: list[str], gpu: Device, fix: str) -> list[Finding]:
-    if not archs or how_it_runs(archs, gpu.capability):
+    if package_runs_on(name, archs, gpu.capability):
         return []
     message = f"{name} holds no code for the {gpu.name}, of compute capability {gpu.capability}"
     return [Finding.of(Cause.NO_KERNEL_IMAGE, message, f"it has {', '.join(archs)}", fix)]

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from knowngood.binary.archs import how_it_runs
+from knowngood.binary.archs import package_runs_on
 from knowngood.causes import Cause
 from knowngood.data.cuda_wheels import is_cuda_wheel
 from knowngood.environment import hardware
@@ -120,7 +120,7 @@ def _lacking_gpu_code(
 
 def gpus_without_code(status: PackageStatus, capabilities: Sequence[str]) -> list[str]:
     archs = _archs_of(status)
-    return [capability for capability in capabilities if archs and not how_it_runs(archs, capability)]
+    return [capability for capability in capabilities if not package_runs_on(status.name, archs, capability)]
 
 
 def _archs_of(status: PackageStatus) -> list[str]:

@@ -1,16 +1,17 @@
 """What the form on the atlas's site needs. Our version rules are applied here, and not in its script."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from knowngood.data import facts
 from knowngood.report.together import proof_of
+from knowngood.requirements import name_of
 from knowngood.resolve.queries import why_it_does_not_suit
 from knowngood.resolve.together import offering_of
-from knowngood.results.atlas import AtlasEntry
+from knowngood.results.atlas import AtlasEntry, unknown_to_install
 from knowngood.results.atlas_wheels import WheelResults
-from knowngood.results.offers import Offer, disagreement, doubt_about
+from knowngood.results.offers import BUILT_FOR_ANOTHER_GPU, Offer, disagreement, doubt_about
 from knowngood.versions import numbers
 
 
@@ -20,16 +21,17 @@ def form_data(entries: Sequence[AtlasEntry], wheels: Sequence[WheelResults]) -> 
     for results in packages:
         offerings[results.package], tried_with = offering_of(results)
         releases.update(tried_with)
+    caveats: dict[str, list[str]] = {name_of(entry.package): unknown_to_install(entry) for entry in entries}
     torches = []
     for release in sorted(releases, key=numbers, reverse=True):
         offered = {package: offering(release) for package, offering in offerings.items()}
         gpus = [gpu for gpu in facts.gpus() if not why_it_does_not_suit(release, {"gpu": gpu})]
-        torches.append({"release": release, "gpus": gpus, "packages": _for_one_torch(offered)})
-    return {"gpus": list(facts.gpus().items()), "torches": torches}
+        torches.append({"release": release, "gpus": gpus, "packages": _for_one_torch(offered, caveats)})
+    return {"gpus": list(facts.gpus().items()), "torches": torches, "builtForAnotherGpu": BUILT_FOR_ANOTHER_GPU}
 
 
-def _for_one_torch(offered: dict[str, list[Offer] | str]) -> dict[str, Any]:
-    """For each package its offers, or else why it has none."""
+def _for_one_torch(offered: dict[str, list[Offer] | str], caveats: Mapping[str, list[str]]) -> dict[str, Any]:
+    """For each package its offers, or else why it has none. `caveats` say why `install` won't repeat our build."""
     offers = list(itertools.chain(*(each for each in offered.values() if not isinstance(each, str))))
     requirements = {_id_of(offer): offer.requirements for offer in offers}
 
@@ -41,10 +43,11 @@ def _for_one_torch(offered: dict[str, list[Offer] | str]) -> dict[str, Any]:
         return {
             "id": _id_of(offer),
             "pins": offer.pins,
-            "proved": bool(offer.verdict),
+            "proved": bool(offer.verdict) and not caveats.get(offer.name),
             "proof": proof_of(offer),
-            "notes": offer.notes,
-            "lacks": [gpu for gpu in facts.gpus() if not offer.has_code_for(gpu)],
+            "notes": [*caveats.get(offer.name, []), *offer.notes],
+            "builtFor": offer.built_for,
+            "lacks": [gpu for gpu in facts.gpus() if not offer.runs_on(gpu)],
             "disputes": {other: package for other, package in disputes.items() if package},
             "doubts": {other: doubt for other, doubt in doubts.items() if doubt and not disputes[other]},
         }

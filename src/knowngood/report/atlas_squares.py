@@ -10,7 +10,15 @@ from knowngood.model import CellResult
 from knowngood.report.lookup import evidence_of
 from knowngood.resolve.commands import install_command
 from knowngood.resolve.publisher_names import NOT_TRIED_BY_US, publishers_wheels
-from knowngood.results.atlas import AtlasEntry, is_ported, limits_of, ported_cells, release_of, with_what_a_gpu_found
+from knowngood.results.atlas import (
+    AtlasEntry,
+    is_ported,
+    limits_of,
+    ported_cells,
+    release_of,
+    unknown_to_install,
+    with_what_a_gpu_found,
+)
 from knowngood.results.atlas_wheels import WheelImport, WheelResults
 from knowngood.results.gpus import cautions
 from knowngood.results.offers import offer_of_wheel
@@ -156,7 +164,10 @@ def _result_of_cell(cell: CellResult, entry: AtlasEntry) -> Result:
         if cell.verdict is Verdict.LOADS:
             lines.append("its kernels were not run")
         pins = [pin] if torch == _NO_TORCH else [f"torch=={torch}", pin]
-        code = [install_command(pins), *cell.patch_sources]
+        if in_place_of_commands := unknown_to_install(entry):
+            lines += in_place_of_commands
+        else:
+            code = [install_command(pins), *cell.patch_sources]
     elif addresses := publishers_wheels(entry, TorchVersion.parse(torch)):
         lines.append(f"its publisher's wheel ({NOT_TRIED_BY_US}):")
         code = addresses

@@ -98,7 +98,7 @@ def _answer(
         why = f"{findings[0].message} ({findings[0].cause})"
         return answer.but(findings=findings, rule_detail=why, error=tried.error)
     offer = offer_of_wheel(tried, results)
-    if gpu and not offer.has_code_for(gpu):
+    if gpu and not offer.runs_on(gpu):
         return answer.but(verdict="unsupported", rule_detail=f"it holds no code for compute capability {gpu}")
     if python and not offer.suits_python(python):
         return answer.but(verdict="unsupported", rule_detail=f"it has no wheel for Python {python}")

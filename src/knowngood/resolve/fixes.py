@@ -120,7 +120,7 @@ def _as_the_atlas_imported(package: KnownPackage, failing: str | None, target: T
     if not (results and torch and torch.is_official_release and is_default_build(torch)):
         return None
     offers = wheel_offers(results)
-    fitting = [offer for offer in offers.get(torch.release, []) if not target.gpu or offer.has_code_for(target.gpu)]
+    fitting = [offer for offer in offers.get(torch.release, []) if not target.gpu or offer.runs_on(target.gpu)]
     if not fitting:
         search = results.search(torch.release)
         if not (search and search.why_none):

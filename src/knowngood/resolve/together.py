@@ -178,8 +178,8 @@ def _older_dependencies(offer: Offer, question: TogetherQuestion) -> list[str]:
 
 def _other_gpu(offer: Offer, question: TogetherQuestion) -> list[str]:
     gpu = question.query.get("gpu")
-    if gpu and offer.built_for and gpu not in offer.built_for:
-        return ["we built it for another GPU; `install` builds it for yours"]
+    if gpu and offer.was_built_for_another_than(gpu):
+        return [offers.BUILT_FOR_ANOTHER_GPU]
     return []
 
 
@@ -226,7 +226,7 @@ def _fitting(offered: list[Offer], torch: str, name: str, question: TogetherQues
         if offer.version and not allows(allowed, offer.version):
             reason = f"no release {allowed} is known to work; {offer.version} does"
             obstacles.append(obstacle(reason=reason, was_tried=False))
-        elif gpu and not offer.has_code_for(gpu):
+        elif gpu and not offer.runs_on(gpu):
             obstacles.append(obstacle(reason=f"{offer.version} holds no code for this GPU"))
         elif python and not offer.suits_python(python):
             obstacles.append(obstacle(reason=f"{offer.version} has no wheel for Python {python}"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Self
 
-from knowngood.binary.archs import how_it_runs
+from knowngood.binary.archs import package_runs_on
 from knowngood.binary.elf import read_elf
 from knowngood.binary.outline import uses_torch_or_cuda
 from knowngood.data import facts, packages
@@ -125,7 +125,7 @@ class WheelJudge:
 
     def _for_the_gpus(self, judged: JudgedWheel) -> JudgedWheel:
         for gpu in [self._limits.gpu, *self._limits.other_gpus]:
-            if gpu and judged.archs and not how_it_runs(judged.archs, gpu):
+            if gpu and not package_runs_on(self._name, judged.archs, gpu):
                 return replace(judged, fit=Fit.OTHER, objection=f"it holds no code for compute capability {gpu}")
         return judged
 

@@ -217,6 +217,15 @@ def limits_of(entry: AtlasEntry) -> list[str]:
     return list(dict.fromkeys(limits))
 
 
+def unknown_to_install(entry: AtlasEntry) -> list[str]:
+    """A sentence for the site of someone's own atlas: `install` and `patch` read the one that comes with knowngood."""
+    needs_its_atlas = bool(ported_cells(entry)) or entry.installation != Installation()
+    if not needs_its_atlas or canonicalize_name(entry.package) in entry_paths(ATLAS):
+        return []
+    lookup = f"knowngood lookup {entry.package} --from FOLDER"
+    return [f"`install` has neither the settings nor the ports of this atlas. With its folder, ask `{lookup}`"]
+
+
 def cells_of(entry: AtlasEntry, requirement: Requirement) -> list[CellResult]:
     """The cells of the releases that fit, by release and then by torch, the newest first."""
 

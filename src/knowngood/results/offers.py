@@ -5,7 +5,7 @@ from typing import Literal
 from packaging.requirements import Requirement
 from pydantic import Field
 
-from knowngood.binary.archs import how_it_runs
+from knowngood.binary.archs import optional_kernels, package_runs_on
 from knowngood.data import packages
 from knowngood.frozen import Frozen
 from knowngood.model import ON_ANOTHER_TORCH, CellResult
@@ -18,6 +18,7 @@ from knowngood.verdicts import FAILED, GOOD, Verdict
 from knowngood.versions import USUAL_PYTHON, TorchVersion, numbers
 
 NEVER_TESTED = "never tested"
+BUILT_FOR_ANOTHER_GPU = "we built it for another GPU; `install` builds it for yours"
 
 
 class Offer(Frozen):
@@ -45,8 +46,11 @@ class Offer(Frozen):
         """What to ask an installer for."""
         return [f"{self.name}=={self.version}", *self.added] if self.version else []
 
-    def has_code_for(self, gpu: str) -> bool:
-        return not self.archs or bool(how_it_runs(self.archs, gpu))
+    def runs_on(self, gpu: str) -> bool:
+        return package_runs_on(self.name, self.archs, gpu)
+
+    def was_built_for_another_than(self, gpu: str) -> bool:
+        return bool(self.built_for) and gpu not in self.built_for
 
     def suits_python(self, python: str) -> bool:
         """In `pythons`, 3.9+ stands for that one and all later."""
@@ -90,6 +94,8 @@ def offer_of_wheel(tried: WheelImport, results: WheelResults) -> Offer:
         notes.append("its import needs a GPU, so only its libraries were loaded")
     elif "libcuda.so.1" in release.libraries:
         notes.append("it needs the NVIDIA driver, for which NVIDIA's stub stood in")
+    if release.archs:
+        notes += optional_kernels(release.name)
     return Offer(
         name=release.name,
         version=tried.version,

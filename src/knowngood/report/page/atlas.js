@@ -55,14 +55,16 @@ function combine(torch, packages, gpu) {
   return `${one.id} and ${other.id} need different releases of ${one.disputes[other.id]}`;
 }
 
-function showCombination({ release, offers }, gpuName, isOpen) {
+function showCombination({ release, offers }, gpuName, gpu, isOpen) {
   const words = ["knowngood", "install", ...new Set([`torch==${release}`, ...offers.flatMap((offer) => offer.pins)])];
   if (gpuName) words.push("--gpu", gpuName);
   const doubtsAbout = (offer) => offers.map((other) => offer.doubts[other.id]).filter(Boolean);
   const isProved = offers.every((offer) => offer.proved && !doubtsAbout(offer).length);
   const mark = element("span", { className: `mark ${isProved ? "loads" : "error"}` }, isProved ? "✓" : "not all tried");
   const items = offers.map((offer) => {
-    const notes = [...doubtsAbout(offer), ...offer.notes].map((note) => element("div", { className: "quiet" }, note));
+    const isForAnotherGpu = gpu && offer.builtFor.length && !offer.builtFor.includes(gpu);
+    const texts = [...doubtsAbout(offer), ...(isForAnotherGpu ? [data.builtForAnotherGpu] : []), ...offer.notes];
+    const notes = texts.map((note) => element("div", { className: "quiet" }, note));
     return element("li", {}, element("b", {}, offer.id), `: ${offer.proof}`, ...notes);
   });
   return element(
@@ -95,7 +97,7 @@ function showAnswer() {
   }
   const asked = working.filter((combination) => combination.isAsked);
   const shown = asked.length ? asked : working;
-  const parts = shown.map((combination, place) => showCombination(combination, form.gpu.value, place === 0));
+  const parts = shown.map((combination, place) => showCombination(combination, form.gpu.value, gpu, place === 0));
   const whyNot = element("ul", { className: "obstacles" }, ...obstacles);
   if (asked.length && obstacles.length) {
     parts.push(element("details", { className: "change" }, element("summary", {}, "Why not the others"), whyNot));
