@@ -123,7 +123,8 @@ def _with_its_modules(modules: Sequence[Loadable], timeout: int, load: Load) -> 
     for module, failure in failures.items():
         if _NOT_FOUND.search(failure.text):
             continue  # its package may open that library first. The module's links are judged by themselves
-        if not failure.missing_module and (was_tried(module.path) or len(failures) == len(modules)):
+        lacks_a_package = failure.missing_module and not failure.in_installed_package
+        if not lacks_a_package and (was_tried(module.path) or len(failures) == len(modules)):
             return load._replace(error=failure)
         unusable[module.module] = failure
     return load._replace(unusable=unusable)

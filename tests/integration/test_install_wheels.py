@@ -137,6 +137,63 @@ def test_an_import_that_needs_a_gpu_is_named_as_not_tried(extensions, server, in
     assert (eager["verdict"], "not tried" in eager["proof"]) == ("links", True)
 
 
+@pytest.mark.parametrize(("then", "verdict"), [("", "links"), ("raise ImportError('broken')", None)])
+def test_an_import_that_hides_its_lack_of_the_driver_is_judged_with_a_stub(extensions, server, install, then, verdict):
+    code = f"""import ctypes, torch
+try: ctypes.CDLL(__path__[0] + "/_C.so")
+except OSError: raise ImportError("it has no kernels") from None
+{then}"""
+    files = {"shy/__init__.py": code, "shy/_C.so": extensions.library(FITS, "libcuda.so.1")}
+    server.serve_project("/simple", "shy", dict([servers.wheel("shy", "1", files, TAG, ["torch"])]))
+    answer = install("shy", status=0 if verdict else 1)
+    if verdict:
+        assert answer["packages"]["shy"]["verdict"] == verdict
+    else:
+        assert "broken" in answer["findings"][0]["evidence"]
+
+
+@pytest.mark.parametrize(("lacking", "status"), [("libcudnn.so.8", 0), ("libcudart.so.11.0", 1)])
+def test_a_dependency_that_links_no_torch_may_have_a_part_that_fails(extensions, server, install, lacking, status):
+    extensions.compile("", f"-Wl,-soname,{lacking}", name=lacking)
+    files = {"arrays/__init__.py": "", "arrays/part.so": extensions.compile("", f"-l:{lacking}")}
+    server.serve_project("/simple", "arrays", dict([servers.wheel("arrays", "1", files, TAG)]))
+    server.serve_project("/simple", "model", dict([servers.wheel("model", "1", requires=["arrays", "torch"])]))
+    answer = install("model", status=status)
+    if not status:
+        assert [answer["packages"][name]["verdict"] for name in ("model", "arrays")] == ["loads", None]
+
+
+def test_a_build_without_a_toolkit_is_told_of_none(server, install):
+    setup = "import os, setuptools; assert 'CUDA_' + 'HOME' not in os.environ\n"  # in one piece, it would get a toolkit
+    setup += "setuptools.setup(name='plain', version='1')"
+    server.serve_project("/simple", "plain", dict([sdist("plain", "1", {"setup.py": setup, "plain.py": ""})]))
+    assert install("plain")["packages"]["plain"]["verdict"] == "loads"
+
+
+COMPILED_MODULE = """#include <Python.h>
+static PyModuleDef def = {{PyModuleDef_HEAD_INIT, "{name}"}};
+PyMODINIT_FUNC PyInit_{name}() {{ return PyImport_ImportModule("{imports}") ? PyModule_Create(&def) : NULL; }}
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "imports", "status"),
+    [("__init__", "odd", "torch", 0), ("_C", "_C", "an_extra", 0), ("_C", "_C", "torch._six", 1)],
+)
+def test_a_compiled_module_is_started_as_python_would(extensions, server, install, file, name, imports, status):
+    layers = extensions.layers
+    flags = [f"-I{layers['python']}/include/python3.12", f"-L{layers['torch']}/torch/lib", "-lc10"]
+    files = {f"odd/{file}.so": extensions.compile(COMPILED_MODULE.format(name=name, imports=imports), *flags)}
+    if file != "__init__":
+        files["odd/__init__.py"] = ""
+    server.serve_project("/simple", "odd", dict([servers.wheel("odd", "1", files, TAG, ["torch"])]))
+    answer = install("odd", status=status)
+    if status:
+        assert "torch._six" in str(answer["findings"])
+    else:
+        assert answer["packages"]["odd"]["verdict"] == "loads"
+
+
 def test_the_command_that_explain_gives_mends_the_environment(venv, extensions, server, own_index):
     server.serve_project("/simple", "fast", dict([extensions.wheel("fast", "1", FITS)]))
     venv.add(extensions.wheel("fast", "2", MISFITS))

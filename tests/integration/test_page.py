@@ -202,6 +202,13 @@ def test_the_atlass_form_fits_a_phone_and_gives_the_commands_of_lookup(atlas_pag
     expect(page.locator("#answer")).to_contain_text("Not with torch 2.11.0")
 
 
+def test_the_form_gives_no_result_of_x86_for_a_gpu_of_arm_machines(atlas_page):
+    atlas_page.get_by_role("checkbox", name="ops", exact=True).tap()
+    for gpu in ("GH200", "GB10"):
+        atlas_page.select_option("[name=gpu]", gpu)
+        expect(atlas_page.locator("#answer pre")).to_have_text([f"knowngood lookup ops --gpu {gpu}"])
+
+
 def test_the_form_says_where_install_will_not_repeat_the_build(atlas_page):
     page, answer = atlas_page, atlas_page.locator("#answer")
     page.get_by_role("checkbox", name="demo", exact=True).tap()

@@ -92,14 +92,14 @@ def test_what_was_never_tried_is_told_from_what_fails(ask):
     assert was_tried("ops", "demo", "--torch", "2.8") == was_tried("ops==1", "demo", "--torch", "2.9.1") == [False]
 
 
-def test_a_later_dependency_than_the_one_that_came_with_a_wheel_is_not_proved(ask, tmp_path):
+def test_another_dependency_than_the_one_that_came_with_a_wheel_is_not_proved(ask, tmp_path):
     results = wheel_results("capped", {"2.9.1": "1"})
     tried = results.imports[0].but(installed={"numpy": "2.2.6"})
     write_atlas(tmp_path / "atlas", [], [results.but(imports=[tried])])
-    assert "later numpy" not in ask("capped", "numpy>=2")[""]
-    assert "tried with a later numpy than you ask for" in ask("capped", "numpy<2")[""]
-    answer = ask("capped", "numpy>=2.3", status=1)
-    assert (len(answer["unproved"]), "it came with numpy 2.2.6" in answer[""]) == (1, True)
+    assert "it came with" not in ask("capped", "numpy>=2")[""]
+    for other in ("numpy>=2.3", "numpy<2"):
+        answer = ask("capped", other, status=1)
+        assert (len(answer["unproved"]), "it came with numpy 2.2.6" in answer[""]) == (1, True)
 
 
 def test_a_port_in_another_atlas_is_not_left_to_install(ask, tmp_path):
@@ -129,6 +129,14 @@ def test_a_requirements_file_limits_torch_and_the_releases(ask, tmp_path):
 def test_a_wheel_in_the_file_limits_the_releases_as_its_pin_would(ask, server, tmp_path, line, torches):
     (tmp_path / "r.txt").write_text(f"{line.format(server.url)}\nops\n")
     assert [each["torch"] for each in ask("-r", "r.txt", status=1)["unproved"]] == torches
+
+
+def test_a_package_with_no_result_for_the_platform_is_unproved_and_stays_in_the_command(ask, server, tmp_path):
+    write_atlas(tmp_path / "atlas", [], [wheel_results("xformers", {"2.11.0": "1"})])
+    server.serve_project("/simple", "xformers", dict([servers.wheel("xformers", "2")]))
+    answer = ask("xformers", "numpy", "--platform", "linux-aarch64", "--torch", "2.11.0", status=1)
+    assert commands(answer["unproved"]) == ["torch==2.11.0 xformers numpy"]
+    assert "we have not tried that here" in answer[""]
 
 
 def test_what_was_not_tried_is_no_match(ask, server, tmp_path):
@@ -175,9 +183,10 @@ def test_an_error_that_the_atlas_has_met_gets_the_release_that_works():
     assert f"torchao=={working}" in knowngood("explain", "--torch", "2.7.1", stdin=text).stdout
 
 
-@pytest.mark.parametrize("package", ["torchao", "cuequivariance-ops-torch-cu12"])
-def test_kernels_that_are_extras_for_some_gpus_rule_out_no_other(ask, tmp_path, package):
-    write_atlas(tmp_path / "atlas", [], [wheel_results(package, {"2.7.1": "1"}, archs=["sm_90a"])])
+@pytest.mark.parametrize("archs", [["sm_90a"], []])
+def test_a_package_whose_usual_kernels_are_a_dependencys_runs_where_those_do(ask, tmp_path, archs):
+    package = "cuequivariance-ops-torch-cu12"
+    write_atlas(tmp_path / "atlas", [], [wheel_results(package, {"2.7.1": "1"}, archs=archs)])
     for question in ([package], [package, "demo"]):
         assert "only for certain GPUs" in ask(*question, "--torch", "2.7", "--gpu", "A100")[""]
         assert "holds no code for" in ask(*question, "--torch", "2.7", "--gpu", "V100", status=1)[""]

@@ -20,6 +20,7 @@ from knowngood.environment.environment import Environment
 from knowngood.environment.machine_container import MachineContainer
 from knowngood.environment.proof import NEEDS_A_GPU, explain_failure, import_packages
 from knowngood.environment.scratch_env import link_folder
+from knowngood.environment.without_a_driver import stubs_in
 from knowngood.errors import UnavailableError, UsageError
 from knowngood.fetch import conda, settings
 from knowngood.fetch.uv import Uv
@@ -33,7 +34,6 @@ from knowngood.layers.provision import Addresses, Provisioner
 from knowngood.layers.spec import LayerSpec, Role
 from knowngood.messages import Interpreter
 from knowngood.model import now
-from knowngood.platforms import HOST
 from knowngood.process import run_tool
 from knowngood.progress import Progress
 from knowngood.resolve.torch_builds import cuda_of
@@ -43,8 +43,6 @@ from knowngood.run.cache_limit import CacheLimit
 from knowngood.run.session import RunOptions
 from knowngood.versions import TorchVersion, numbers
 
-# NVIDIA's stand-ins for its driver's libraries, a few hundred kilobytes. With them, what links to the driver loads.
-_STUBS = {"cuda-driver-dev": "libcuda.so", "cuda-nvml-dev": "libnvidia-ml.so"}
 _ON_EVERY_MACHINE = re.compile(r"ld-linux|lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+)\.so")
 _OF_A_DISTRIBUTION = re.compile(r"lib(numa|E?GL|X11|xcb|usb-1\.0|udev|idn2|gomp|z|ibverbs|glib-2\.0)\.so")
 _WARM_UP = "import sys; sys.path.insert(0, sys.argv[1]); import torch._dynamo, torch._inductor.compile_fx, triton"
@@ -191,16 +189,7 @@ class WheelTrials:
 
     @functools.cached_property
     def _stub_driver(self) -> Path:
-        """A folder with the stubs under the names that the real libraries have."""
-        spec = _conda_layer(tuple(_STUBS))
-        spec = spec.but(packages=[package for package in spec.packages if package.name.startswith(tuple(_STUBS))])
-        layer = self._provisioner.hold({"conda": spec}, self._stack)["conda"]
-        folder = self._scratch / "driver"
-        folder.mkdir()
-        for name in _STUBS.values():
-            stub = layer / HOST.cuda_target / "lib/stubs" / name
-            shutil.copyfile(stub, folder / f"{name}.1")
-        return folder
+        return stubs_in(self._scratch / "driver", self._progress)
 
 
 def _require_the_usual_libraries(wanted: WheelTry, finding: Finding) -> None:

@@ -52,11 +52,12 @@ def how_it_runs(archs: Iterable[str], capability: str) -> Literal["sass", "ptx"]
 
 
 def package_runs_on(name: str, archs: Sequence[str], capability: str) -> bool:
-    """`archs` are those of the package's own libraries. With none, nothing in it rules the GPU out."""
-    if not archs or how_it_runs(archs, capability):
+    """`archs` are those of the package's own libraries. With none, they rule out no GPU."""
+    if how_it_runs(archs, capability):
         return True
-    oldest = packages.named(name).runs_from
-    return oldest is not None and Arch.parse(capability).number >= Arch.parse(oldest).number
+    if oldest := packages.named(name).runs_from:
+        return Arch.parse(capability).number >= Arch.parse(oldest).number
+    return not archs
 
 
 def optional_kernels(name: str) -> list[str]:

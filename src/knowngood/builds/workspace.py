@@ -189,16 +189,18 @@ class Workspace:
             path.append(os.environ.get("PATH", os.defpath))
         elif self.image:
             path.append("/usr/local/bin:/usr/bin:/bin")
-        return {
+        variables = {
             "PATH": os.pathsep.join(path),
             "HOME": self.work("home"),
             "TMPDIR": self.work("tmp"),
             "USER": "knowngood",
             "LANG": "C.UTF-8",
-            "CUDA_HOME": self.seen("cuda_home"),
             "PYTHONUNBUFFERED": "1",
             "PYTHONDONTWRITEBYTECODE": "1",  # on the host, nothing else keeps Python from writing into a layer
         }
+        if "cuda" in self.specs:  # a setup.py that finds the variable runs its nvcc
+            variables["CUDA_HOME"] = self.seen("cuda_home")
+        return variables
 
     def command(self, argv: Sequence[str], env: Mapping[str, str], cwd: str, gpu: bool = False) -> Command:
         # The default image holds the base layer too, and a mount is faster to read than some storage drivers.

@@ -30,7 +30,7 @@ _NO_GPU = re.compile(
     r"no NVIDIA driver|No CUDA GPUs|0 active drivers|driver version is insufficient|stub library"
     r"|no CUDA-capable device|CUDA driver initialization failed"
 )
-_NO_DRIVER_LIBRARY = re.compile(r"lib(cuda|nvidia-ml)\.so(\.1)?(: cannot open| => not found)")
+_NO_DRIVER_LIBRARY = re.compile(r"lib(cuda|nvcuvid|nvoptix|nvidia-[\w-]+)\.so(\.1)?(: cannot open| => not found)")
 _JOB_FILE, _REPORT_FILE = "import-job.json", "import-report.json"
 
 

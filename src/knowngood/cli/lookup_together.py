@@ -110,7 +110,9 @@ def _for_install(options: argparse.Namespace, typed: Sequence[Requirement], atla
     """All that the pins of the atlas's packages do not say."""
     arguments = []
     for requirement in typed:
-        if requirement.extras or name_of(requirement) not in ("torch", *atlas.names):
+        name = name_of(requirement)
+        is_pinned = name == "torch" or atlas.wheels(name) or atlas.entry(name)
+        if requirement.extras or not is_pinned:
             arguments.append(str(requirement))
     for path in options.requirement:
         arguments += ["-r", str(path)]

@@ -20,7 +20,7 @@ def modules_without_init(copy: ImportedCopy) -> dict[Path, Opened]:
     """Each such library, with how surely the package's import reaches it."""
     lacking: dict[Path, Opened] = {}
     for path in copy.libraries:
-        if not copy.distribution.imports.is_imported_as_a_module(path) or not stem_of(path).isascii():
+        if not copy.distribution.imports.is_imported_as_a_module(path) or not _module_name(path).isascii():
             continue
         how = _how_it_is_imported(path, copy)
         if how is not Opened.NEVER and not _can_be_started(path, copy):
@@ -29,12 +29,18 @@ def modules_without_init(copy: ImportedCopy) -> dict[Path, Opened]:
 
 
 def missing_init_finding(library: Path, package: str) -> PackageFinding:
-    message = f"{library.name} is imported as a module, and has no function PyInit_{stem_of(library)}"
+    message = f"{library.name} is imported as a module, and has no function PyInit_{_module_name(library)}"
     if others := _init_functions(read_elf(library)):
         message += f"; it has {others[0]}"
     fix = "build it with PYBIND11_MODULE(TORCH_EXTENSION_NAME, m), or load it with torch.ops.load_library"
     finding = PackageFinding.of(Cause.MODULE_INIT_MISMATCH, message, str(library), fix)
     return finding.but(package=package, file=library.name)
+
+
+def _module_name(library: Path) -> str:
+    """A package's `__init__` may be compiled too."""
+    stem = stem_of(library)
+    return library.parent.name if stem == "__init__" else stem
 
 
 def _init_functions(library: Elf) -> list[str]:
@@ -56,4 +62,4 @@ def _can_be_started(path: Path, copy: ImportedCopy) -> bool:
     """Python asks dlsym for the function, which also looks in the libraries that this one needs."""
     library = read_elf(path)
     needed = [read_elf(other) for other in copy.libraries if other.name in library.needed]
-    return any(has_init_function(elf, stem_of(path)) for elf in [library, *needed])
+    return any(has_init_function(elf, _module_name(path)) for elf in [library, *needed])

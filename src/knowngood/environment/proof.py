@@ -7,6 +7,7 @@ import re
 import shutil
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -34,6 +35,7 @@ from knowngood.environment.machine_container import MachineContainer
 from knowngood.environment.modules_to_import import compiled_modules_in, modules_of
 from knowngood.environment.proof_mounts import library_folders, mounts_for, paths_read_by
 from knowngood.environment.scratch_env import changed_copy
+from knowngood.environment.without_a_driver import lacks_the_driver, stubs_in
 from knowngood.errors import UnavailableError
 from knowngood.fetch.uv_errors import ConflictError
 from knowngood.finding import Finding
@@ -72,6 +74,7 @@ def prove(environment: Environment, plan: InstallPlan | None, wanted: EngineName
         else:
             progress.update("the plan", "importing each package")
             proof = import_packages(changed, [status.name for status in changed.packages], engine, scratch / "work")
+            proof = excusing_the_driver(proof, changed, engine, scratch / "work", progress)
             # A package is no longer listed if the change removed it, or removed its libraries.
             for name in {status.name for status in environment.packages} - {each.name for each in changed.packages}:
                 proof.not_tried[name] = "in the copy, nothing of it links against torch or CUDA"
@@ -86,10 +89,12 @@ def import_packages(
     work: Path,
     gpu: bool = False,
     first_use: Path | None = None,
+    stubs: Path | None = None,
 ) -> Proof:
     """Really imports these installed packages. `work` is a scratch folder, and the log goes beside it.
 
     `first_use` is a script that must run without an error too, for the last of the packages to count as imported.
+    `stubs` is a folder in `work`, in which the loader looks last.
     """
     statuses = {status.name: status for status in environment.packages}
     targets_by_package = {name: list(_targets_of(name, statuses.get(name), environment)) for name in names}
@@ -106,7 +111,7 @@ def import_packages(
             if libraries and target.path in environment.copies[name].modules:
                 compiled_modules[target.path] = compiled_modules_in(target.path, environment.copies[name], libraries)
 
-    run = _try_imports(all_targets, compiled_modules, environment, engine, work, gpu)
+    run = _try_imports(all_targets, compiled_modules, environment, engine, work, gpu, stubs)
     if run.fault and not run.torch_error:  # here torch is one of the packages on trial, and no tool of ours
         why = ": ".join(filter(None, [run.fault.message, run.fault.evidence]))
         raise UnavailableError(f"the imports could not be tried: {why}")
@@ -121,6 +126,22 @@ def import_packages(
     return proof
 
 
+def excusing_the_driver(
+    proof: Proof, environment: Environment, engine: Engine, work: Path, progress: Progress
+) -> Proof:
+    """A package that fails here, and not with NVIDIA's stub for a driver, counts as one that needs a GPU."""
+    if not (proof.failed and lacks_the_driver(environment)):
+        return proof
+    try:
+        stubs = stubs_in(work / "driver", progress)
+    except UnavailableError as error:
+        progress.note(f"an import may fail only because this machine has no NVIDIA driver; {error.message}")
+        return proof
+    again = import_packages(environment, list(proof.failed), engine, work, stubs=stubs)
+    excused = {name: NEEDS_A_GPU for name in proof.failed if name not in again.failed}
+    return replace(proof, failed=again.failed, not_tried=proof.not_tried | excused)
+
+
 def _try_imports(
     targets: Sequence[Loadable],
     compiled_modules: Mapping[str, Sequence[Loadable]],
@@ -128,6 +149,7 @@ def _try_imports(
     engine: Engine,
     work: Path,
     gpu: bool,
+    stubs: Path | None,
 ) -> ImportRun:
     # The probe puts its `site` first on the path, and here the path must stay as Python made it.
     job = import_job(f"{work}/{_FIRST_ON_THE_PATH}", targets, bool(environment.torch), library_folders(environment))
@@ -136,6 +158,8 @@ def _try_imports(
     mounts = [Mount(work, str(work), writable=True), Mount(PROBES, str(PROBES))]
     mounts += mounts_for(paths_read_by(environment))
     variables = _variables(environment, str(work)) | (gpu_variables() if gpu else {})
+    if stubs:
+        variables["LD_LIBRARY_PATH"] = ":".join([*environment.search_path, str(stubs)])
     argv = [environment.python.executable, "-B"]
     torch = environment.python.torch_folder
     if torch and not os.path.isdir(f"{torch}/__pycache__"):  # as after uv. Each import would compile it all again

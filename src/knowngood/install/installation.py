@@ -138,7 +138,7 @@ class _Installation:
             assert package.source
             if not self._builder.download_for(package.source, trial.hold(staged, [*plan.remove, package.name])):
                 return False
-        self._workshop.download_the_sandbox()
+        self._workshop.download_for_the_proof()
         download_checks(plan, trial.hold(staged, plan.remove), self._workshop, self._atlas)
         return True
 

@@ -7,10 +7,17 @@ from dataclasses import dataclass, field
 from knowngood.binary.archs import package_runs_on
 from knowngood.causes import Cause
 from knowngood.data.cuda_wheels import is_cuda_wheel
+from knowngood.diagnose.system_symbols import RUNTIME_SONAME
 from knowngood.environment import hardware
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
-from knowngood.environment.proof import MISSING_MODULE, NEEDS_A_GPU, explain_failure, import_packages
+from knowngood.environment.proof import (
+    MISSING_MODULE,
+    NEEDS_A_GPU,
+    excusing_the_driver,
+    explain_failure,
+    import_packages,
+)
 from knowngood.errors import UnavailableError
 from knowngood.finding import Finding
 from knowngood.install.workshop import Workshop
@@ -41,7 +48,7 @@ def prove(
     imports = _import(trial, [*new, *bystanders], workshop, "trial")
 
     # One that did not import before is not this change's doing. Nor is a dependency of which only a part is used.
-    extensions = {status.name for status in trial.packages}
+    extensions = {status.name for status in trial.packages if _must_suit_torch(status)}
     unasked = [name for name in imports.failed if name not in asked and name in original.distributions]
     broken_before = _import(original, unasked, workshop, "original").failed if unasked else {}
     after_torch = [status.name for status in trial.packages if status.name in new and _needs_torch_first(status, trial)]
@@ -55,6 +62,16 @@ def prove(
     for name, finding in _lacking_gpu_code(trial, changed, workshop.gpus.capabilities):
         proof.failures.setdefault(name, []).append(finding)
     return proof
+
+
+def _must_suit_torch(status: PackageStatus) -> bool:
+    """A dependency such as CuPy uses CUDA and no torch, and has parts that its requirer never opens."""
+    if status.name == "torch" or not status.checked:
+        return True
+    examined = status.checked.examined
+    lacking = [name for attempt in examined.failures for name in attempt.torchs_libraries]
+    is_for_another_cuda = any(map(RUNTIME_SONAME.match, lacking))
+    return is_for_another_cuda or any(attempt.links_torch for attempt in examined.attempts)
 
 
 def _could_break(trial: Environment, changed: Collection[str], overwritten: Collection[str]) -> list[str]:
@@ -89,6 +106,7 @@ def _import(environment: Environment, names: Sequence[str], workshop: Workshop, 
         names = list(dict.fromkeys(["torch", *names]))
     work = workshop.scratch / f"proof-{label}" / "work"
     proof = import_packages(environment, names, workshop.engine, work)
+    proof = excusing_the_driver(proof, environment, workshop.engine, work, workshop.progress)
     waiting = [name for name, reason in proof.not_tried.items() if reason == NEEDS_A_GPU]
     if not (waiting and workshop.gpus.here):
         return proof

@@ -98,7 +98,7 @@ def _with_its_import(outcome: PackageOutcome, imports: Proof) -> PackageOutcome:
     if imports.not_tried.get(name) == NEEDS_A_GPU:
         return outcome.but(verdict="links", proof="its import needs a GPU, and was not tried")
     if name in imports.failed:
-        return outcome.but(proof=f"by itself it does not import, and what needs it does: {imports.failed[name]}")
+        return outcome.but(proof=f"by itself it fails, and what needs it imports: {imports.failed[name]}")
     return outcome.but(proof=imports.not_tried.get(name, "a library, with nothing to import"))
 
 

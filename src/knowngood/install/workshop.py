@@ -11,6 +11,7 @@ from knowngood.engines.host import HostEngine
 from knowngood.engines.protocol import Engine, EngineName
 from knowngood.environment.environment import Environment
 from knowngood.environment.machine_container import MachineContainer
+from knowngood.environment.without_a_driver import stubs_in
 from knowngood.errors import UnavailableError
 from knowngood.fetch import containers
 from knowngood.files import remove_tree
@@ -59,8 +60,9 @@ class Workshop:
             self.progress.note(f"{error.message}; so builds and imports run with your rights, as under pip")
             return HostEngine()
 
-    def download_the_sandbox(self) -> None:
-        """For a machine that may have neither Docker nor bubblewrap."""
+    def download_for_the_proof(self) -> None:
+        """For a machine that may have no Docker, no bubblewrap and no NVIDIA driver."""
+        stubs_in(self.scratch / "driver", self.progress)
         our_bubblewrap(self._stack, self.progress)
         self.toolchains.provisioner.ensure(machine_layer("base", base.pin, self.progress))
 

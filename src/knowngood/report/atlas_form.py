@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from knowngood.data import facts
+from knowngood.platforms import AARCH64, judged
 from knowngood.report.together import proof_of
 from knowngood.requirements import name_of
 from knowngood.resolve.queries import why_it_does_not_suit
 from knowngood.resolve.together import offering_of
 from knowngood.results.atlas import AtlasEntry, unknown_to_install
 from knowngood.results.atlas_wheels import WheelResults
+from knowngood.results.gpus import comes_only_in_arm_machines
 from knowngood.results.offers import BUILT_FOR_ANOTHER_GPU, Offer, disagreement, doubt_about
 from knowngood.versions import numbers
 
@@ -27,7 +29,18 @@ def form_data(entries: Sequence[AtlasEntry], wheels: Sequence[WheelResults]) -> 
         offered = {package: offering(release) for package, offering in offerings.items()}
         gpus = [gpu for gpu in facts.gpus() if not why_it_does_not_suit(release, {"gpu": gpu})]
         torches.append({"release": release, "gpus": gpus, "packages": _for_one_torch(offered, caveats)})
-    return {"gpus": list(facts.gpus().items()), "torches": torches, "builtForAnotherGpu": BUILT_FOR_ANOTHER_GPU}
+    return {
+        "gpus": list(facts.gpus().items()),
+        "gpusOfAnotherPlatform": _gpus_of_another_platform(),
+        "torches": torches,
+        "builtForAnotherGpu": BUILT_FOR_ANOTHER_GPU,
+    }
+
+
+def _gpus_of_another_platform() -> list[str]:
+    if judged() == AARCH64:
+        return []
+    return [model for model in itertools.chain(*facts.gpus().values()) if comes_only_in_arm_machines(model)]
 
 
 def _for_one_torch(offered: dict[str, list[Offer] | str], caveats: Mapping[str, list[str]]) -> dict[str, Any]:

@@ -86,6 +86,8 @@ class _OutsidePackage:
                 return objection
             if not self._wheels or self._wheels[0].version < self._files[-1].version:
                 return [_untried(self._name, "it has no wheel, and we have not built it")]
+            if packages.named(self._name).wheels and not self.is_an_extension:
+                return [_untried(self._name, "its newest release is pure Python, and we have not tried that here")]
             return self._by_symbols(torch) if self.is_an_extension else self._by_metadata(torch)
         except (UnavailableError, BinaryError) as error:
             return [_untried(self._name, f"it could not be judged: {error.message}")]

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from knowngood.data.symbol_index import load_index
 from knowngood.frozen import Frozen
-from knowngood.requirements import allows, can_all_hold, name_of, range_for
+from knowngood.requirements import allows, name_of, range_for
 from knowngood.resolve.commands import install_command
 from knowngood.resolve.publisher_names import publishers_offer
 from knowngood.resolve.queries import is_asked_for, why_it_does_not_suit
@@ -138,7 +138,7 @@ def _add(torch: str, found: list[Offer] | Obstacle, question: TogetherQuestion, 
         return
     doubts = [[*_doubts_about_dependencies(offer, question), *_doubts_beside(offer, found)] for offer in found]
     found = [
-        offer.but(notes=[*(own or _older_dependencies(offer, question)), *_other_gpu(offer, question), *offer.notes])
+        offer.but(notes=[*own, *_other_gpu(offer, question), *offer.notes])
         for offer, own in zip(found, doubts, strict=True)
     ]
     pins = [f"torch=={torch}"]
@@ -153,27 +153,17 @@ def _add(torch: str, found: list[Offer] | Obstacle, question: TogetherQuestion, 
 
 
 def _doubts_about_dependencies(offer: Offer, question: TogetherQuestion) -> list[str]:
-    """The installer took the newest that it could, so a dependency of a dependency may forbid a later one."""
+    """We do not know what its dependencies declare. They may forbid any other release than the one that came."""
     doubts = []
     for name in question.names:
         wanted, tried = question.allowed(name), offer.tried_with.get(name)
-        if tried and not can_all_hold(wanted.specifier & f"<={tried.partition('+')[0]}"):
+        if tried and name != "torch" and not allows(wanted.specifier, tried):
             doubts.append(f"it came with {name} {tried}, and its dependencies may not allow {wanted}")
     return doubts
 
 
 def _doubts_beside(offer: Offer, chosen: Sequence[Offer]) -> list[str]:
     return [doubt for other in chosen if other is not offer and (doubt := offers.doubt_about(offer, other))]
-
-
-def _older_dependencies(offer: Offer, question: TogetherQuestion) -> list[str]:
-    """This is no doubt: an installer goes back to the dependencies of that time."""
-    older = []
-    for name in question.names:
-        tried = offer.tried_with.get(name)
-        if tried and name != "torch" and not allows(question.allowed(name).specifier, tried):
-            older.append(name)
-    return [f"it was tried with a later {', '.join(older)} than you ask for"] if older else []
 
 
 def _other_gpu(offer: Offer, question: TogetherQuestion) -> list[str]:

@@ -6,6 +6,7 @@ from packaging.requirements import Requirement
 from pydantic import Field
 
 from knowngood.binary.archs import optional_kernels, package_runs_on
+from knowngood.binary.loader import DRIVER_LIBRARIES
 from knowngood.data import packages
 from knowngood.frozen import Frozen
 from knowngood.model import ON_ANOTHER_TORCH, CellResult
@@ -92,10 +93,9 @@ def offer_of_wheel(tried: WheelImport, results: WheelResults) -> Offer:
         notes.append(f"your machine must have the libraries of {', '.join(results.conda)} (conda-forge's names)")
     if tried.verdict == "links":
         notes.append("its import needs a GPU, so only its libraries were loaded")
-    elif "libcuda.so.1" in release.libraries:
+    elif any(library in DRIVER_LIBRARIES for library in release.libraries):
         notes.append("it needs the NVIDIA driver, for which NVIDIA's stub stood in")
-    if release.archs:
-        notes += optional_kernels(release.name)
+    notes += optional_kernels(release.name)
     return Offer(
         name=release.name,
         version=tried.version,

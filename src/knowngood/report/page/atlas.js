@@ -87,6 +87,13 @@ function showAnswer() {
     answer.replaceChildren(element("p", { className: "quiet" }, "Pick the packages that you need."));
     return;
   }
+  if (data.gpusOfAnotherPlatform.includes(form.gpu.value)) {
+    const headline = "This GPU comes only in Arm machines, and these results are for x86-64. This reads the wheels for Arm:";
+    const words = ["knowngood", "lookup", ...packages, "--gpu", form.gpu.value];
+    if (form.torch.value) words.push("--torch", form.torch.value);
+    answer.replaceChildren(element("p", { className: "headline" }, headline), copyable(words.map(shellWord).join(" ")));
+    return;
+  }
   const working = [];
   const obstacles = [];
   for (const torch of data.torches) {
