@@ -9,6 +9,9 @@ from support.extensions import FROM_2_3_TO_2_7, FROM_2_8, LOADS_ITS_LIBRARY, TAG
 from support.installing import contents, sdist, versions
 from support.project import knowngood
 
+from knowngood.data.packages import listed
+from knowngood.results.atlas import Atlas
+
 FITS, MISFITS = FROM_2_3_TO_2_7, FROM_2_8
 
 
@@ -161,6 +164,18 @@ def test_a_dependency_that_links_no_torch_may_have_a_part_that_fails(extensions,
     answer = install("model", status=status)
     if not status:
         assert [answer["packages"][name]["verdict"] for name in ("model", "arrays")] == ["loads", None]
+
+
+def test_a_dependency_that_came_with_a_green_result_of_the_atlas_may_fail(extensions, server, install):
+    tried = next(each for each in Atlas().wheels("lmcache").tried_with("2.7.1") if each.works)
+    helper = next(name for name in tried.installed if name.isalpha() and not (name == "torch" or listed(name)))
+    server.serve_project("/simple", helper, dict([extensions.wheel(helper, "1", MISFITS)]))
+    requires = [helper, "torch"]
+    server.serve_project("/simple", "model", dict([servers.wheel("model", "1", requires=requires)]))
+    server.serve_project("/simple", "lmcache", dict([extensions.wheel("lmcache", tried.version, FITS, requires)]))
+    install("model", status=1)
+    installed = install("lmcache")["packages"]
+    assert (installed["lmcache"]["verdict"], installed[helper]["verdict"]) == ("loads", None)
 
 
 def test_a_build_without_a_toolkit_is_told_of_none(server, install):

@@ -183,7 +183,7 @@ class _Installation:
             after = Environment(trial.hold(staged, plan.remove), None, library_path())
         self._progress.update("the proof", "importing")
         changed = [*delivery.staged, *plan.remove]
-        proof = proving.prove(environment, after, asked, changed, changes.overwritten, workshop)
+        proof = proving.prove(environment, after, asked, changed, changes.overwritten, workshop, self._atlas)
         self._progress.finish("the proof", "failed" if proof.failures else "passed")
         if proof.failures and self._planner.learn_from(proof, plan, after):
             return None

@@ -193,7 +193,8 @@ class InstallPlanner:
                 reason = proof.failures[package.name][0].message
                 self._progress.note(f"the wheel of {package.supplier.name} is passed over: {reason}")
                 request = replace(request, refused=request.refused | {package.wheel.filename})
-            elif not package.wheel and package.name in extensions:
+            elif not package.wheel and package.name in extensions - request.extensions:
+                self._progress.note(f"{proof.failures[package.name][0].message}; looking for another release")
                 request = replace(request, extensions=request.extensions | {package.name})
         self._request = request
         return request != before

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from knowngood.binary.archs import package_runs_on
 from knowngood.causes import Cause
 from knowngood.data.cuda_wheels import is_cuda_wheel
-from knowngood.diagnose.system_symbols import RUNTIME_SONAME
 from knowngood.environment import hardware
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
@@ -20,9 +19,11 @@ from knowngood.environment.proof import (
 )
 from knowngood.errors import UnavailableError
 from knowngood.finding import Finding
+from knowngood.install.dependencies import must_suit_torch, spared_by_the_atlas
 from knowngood.install.workshop import Workshop
 from knowngood.requirements import name_of
 from knowngood.resolve.target import PackageStatus
+from knowngood.results.atlas import Atlas
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ def prove(
     changed: Collection[str],
     overwritten: Collection[str],
     workshop: Workshop,
+    atlas: Atlas,
 ) -> InstallProof:
     """`changed` are the packages that are new, replaced or removed."""
     new = [name for name in dict.fromkeys([*asked, *changed]) if name in trial.distributions]
@@ -48,7 +50,8 @@ def prove(
     imports = _import(trial, [*new, *bystanders], workshop, "trial")
 
     # One that did not import before is not this change's doing. Nor is a dependency of which only a part is used.
-    extensions = {status.name for status in trial.packages if _must_suit_torch(status)}
+    spared = spared_by_the_atlas(trial, changed, atlas) - set(asked)
+    extensions = {status.name for status in trial.packages if must_suit_torch(status)} - spared
     unasked = [name for name in imports.failed if name not in asked and name in original.distributions]
     broken_before = _import(original, unasked, workshop, "original").failed if unasked else {}
     after_torch = [status.name for status in trial.packages if status.name in new and _needs_torch_first(status, trial)]
@@ -59,19 +62,9 @@ def prove(
             proof.failures[name] = _explain(name, error, trial, is_new=name in new)
             if missing := MISSING_MODULE.match(error):
                 proof.missing_modules[name] = missing[1]
-    for name, finding in _lacking_gpu_code(trial, changed, workshop.gpus.capabilities):
+    for name, finding in _lacking_gpu_code(trial, set(changed) - spared, workshop.gpus.capabilities):
         proof.failures.setdefault(name, []).append(finding)
     return proof
-
-
-def _must_suit_torch(status: PackageStatus) -> bool:
-    """A dependency such as CuPy uses CUDA and no torch, and has parts that its requirer never opens."""
-    if status.name == "torch" or not status.checked:
-        return True
-    examined = status.checked.examined
-    lacking = [name for attempt in examined.failures for name in attempt.torchs_libraries]
-    is_for_another_cuda = any(map(RUNTIME_SONAME.match, lacking))
-    return is_for_another_cuda or any(attempt.links_torch for attempt in examined.attempts)
 
 
 def _could_break(trial: Environment, changed: Collection[str], overwritten: Collection[str]) -> list[str]:
