@@ -145,11 +145,16 @@ def test_a_new_red_cell_gets_the_known_port_before_any_search(
     project.edit("matrix.yaml", "gcc-12", "gcc-12\n  - gcc-13")
     progress = command("atlas").stderr
 
-    assert ("gcc12" in progress) == bool(only_for_gcc_13)
+    assert ("gcc12" in progress) == (reasons == 2)  # the older cell is built again only for a new port
     assert len(json.loads((project.folder / "port.json").read_text())["reasons"]) == reasons
     cells = json.loads((project.folder / "ported.json").read_text())["cells"]
     assert [(cell["axes"]["compiler"], cell["verdict"]) for cell in cells] == [(each, "loads") for each in ported]
     assert "building" not in command("atlas").stderr
+
+    stored = json.loads((project.folder / "ported.json").read_text())
+    (project.folder / "ported.json").write_text(json.dumps(stored | {"tried": {}}))  # as after an interrupt
+    remove_tree(project.folder / "reports")
+    assert "gcc12" not in command("atlas").stderr
 
 
 def test_the_known_port_does_not_count_where_it_drops_a_file(atlas, server, isolating_engine):

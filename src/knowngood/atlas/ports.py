@@ -21,6 +21,7 @@ from knowngood.port import guard
 from knowngood.port.apply import rewrite
 from knowngood.port.failed_build import FailedBuild
 from knowngood.port.fix import search_port
+from knowngood.port.loop import PortOutcome
 from knowngood.port.steps import Port
 from knowngood.progress import Progress
 from knowngood.requirements import allows
@@ -60,7 +61,9 @@ def port_package(package: BuiltPackage, options: RunOptions, progress: Progress)
 
     if red_fingerprints != tried and not options.is_out_of_time:
         options = replace(options, deadline=None)  # a port that is half proved would be lost
-        if tried and tried.items() <= red_fingerprints.items():
+        # A refresh that was interrupted while it built ported cells has left their results, and no `tried`.
+        has_a_port = bool(fixed) and ported.project == entry.project
+        if (tried or has_a_port) and tried.items() <= red_fingerprints.items():
             fixed = _port_new_reds(package, red_cells, ported, options, progress)
         else:
             fixed = _find_port(package, red_cells, options, progress)
@@ -101,8 +104,11 @@ def _port_new_reds(
     wanted = list(dict.fromkeys([*fixed, *new_reds]))
     if fixed:
         with_port = _run_ported_cells(package, wanted, options, progress)
-        if all(_is_mended(package.build_of(cell), with_port.build_of(cell)) for cell in new_reds):
-            return wanted
+        unmended = [cell for cell in new_reds if not _is_mended(package.build_of(cell), with_port.build_of(cell))]
+        still_red = [cell for cell in red_cells if cell.id in unmended]
+        # They are searched alone first. If no edit helps them, the port that we have stays, and nothing is rebuilt.
+        if not (still_red and _search(package, still_red, options, progress)[0].fixed):
+            return [cell for cell in wanted if cell not in unmended]
     return _find_port(package, [cell for cell in red_cells if cell.id in wanted], options, progress)
 
 
@@ -127,11 +133,18 @@ def _find_port(
     package: BuiltPackage, red_cells: Sequence[CellResult], options: RunOptions, progress: Progress
 ) -> list[str]:
     """Searches for a port and saves it. Returns the ids of the cells that it fixes."""
+    outcome, bases = _search(package, red_cells, options, progress)
+    _save_port(outcome.port, bases, package)
+    return outcome.fixed
+
+
+def _search(
+    package: BuiltPackage, red_cells: Sequence[CellResult], options: RunOptions, progress: Progress
+) -> tuple[PortOutcome, Sequence[Snapshot]]:
     outcome, bases = search_port(package.project, package.store, red_cells, [], False, None, options, progress)
     for cell, stuck in outcome.unfixed.items():
         progress.note(f"{cell} stays red: {stuck.reason}")
-    _save_port(outcome.port, bases, package)
-    return outcome.fixed
+    return outcome, bases
 
 
 def _save_port(port: Port, bases: Sequence[Snapshot], package: BuiltPackage) -> None:
