@@ -166,14 +166,16 @@ def test_a_dependency_that_links_no_torch_may_have_a_part_that_fails(extensions,
         assert [answer["packages"][name]["verdict"] for name in ("model", "arrays")] == ["loads", None]
 
 
-def test_a_dependency_that_came_with_a_green_result_of_the_atlas_may_fail(extensions, server, install):
+def test_a_dependency_that_came_with_a_green_result_of_the_atlas_may_fail(extensions, kernels, server, install):
     tried = next(each for each in Atlas().wheels("lmcache").tried_with("2.7.1") if each.works)
     helper = next(name for name in tried.installed if name.isalpha() and not (name == "torch" or listed(name)))
-    server.serve_project("/simple", helper, dict([extensions.wheel(helper, "1", MISFITS)]))
+    wheel = extensions.wheel(helper, "1", MISFITS, more={f"{helper}/k.so": kernels["80"]})
+    server.serve_project("/simple", helper, dict([wheel]))
     requires = [helper, "torch"]
     server.serve_project("/simple", "model", dict([servers.wheel("model", "1", requires=requires)]))
     server.serve_project("/simple", "lmcache", dict([extensions.wheel("lmcache", tried.version, FITS, requires)]))
     install("model", status=1)
+    install("lmcache", "--gpu", "H100", status=1)  # it must still hold code for the GPU
     installed = install("lmcache")["packages"]
     assert (installed["lmcache"]["verdict"], installed[helper]["verdict"]) == ("loads", None)
 

@@ -50,7 +50,7 @@ def prove(
     imports = _import(trial, [*new, *bystanders], workshop, "trial")
 
     # One that did not import before is not this change's doing. Nor is a dependency of which only a part is used.
-    spared = spared_by_the_atlas(trial, changed, atlas) - set(asked)
+    spared = spared_by_the_atlas(trial, changed, atlas) if imports.failed else set()
     extensions = {status.name for status in trial.packages if must_suit_torch(status)} - spared
     unasked = [name for name in imports.failed if name not in asked and name in original.distributions]
     broken_before = _import(original, unasked, workshop, "original").failed if unasked else {}
@@ -62,7 +62,7 @@ def prove(
             proof.failures[name] = _explain(name, error, trial, is_new=name in new)
             if missing := MISSING_MODULE.match(error):
                 proof.missing_modules[name] = missing[1]
-    for name, finding in _lacking_gpu_code(trial, set(changed) - spared, workshop.gpus.capabilities):
+    for name, finding in _lacking_gpu_code(trial, changed, workshop.gpus.capabilities):
         proof.failures.setdefault(name, []).append(finding)
     return proof
 
