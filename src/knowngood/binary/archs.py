@@ -60,7 +60,7 @@ def package_runs_on(name: str, archs: Sequence[str], capability: str) -> bool:
     return not archs
 
 
-def optional_kernels(name: str) -> list[str]:
+def notes_on_extra_kernels(name: str) -> list[str]:
     """The note for a package that `package_runs_on` allows on a GPU for which it holds no code."""
     if not packages.named(name).runs_from:
         return []

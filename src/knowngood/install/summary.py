@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from knowngood.binary.archs import optional_kernels
+from knowngood.binary.archs import notes_on_extra_kernels
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
 from knowngood.environment.proof import NEEDS_A_GPU
@@ -47,7 +47,7 @@ def _planned(package: PlannedPackage, asked: Collection[str], atlas: Atlas) -> P
         fields["origin"] = "local"
     faults, hazards = known_defects(package, atlas)
     notes = [f"a GPU's audit found a fault in this release: {fault.message} ({fault.cause})" for fault in faults]
-    notes += optional_kernels(package.name)
+    notes += notes_on_extra_kernels(package.name)
     entry = atlas.entry(package.name)
     if entry and entry.installation.builds_on_first_use:
         notes.append("it compiles its kernels on first use, so start your program with `knowngood exec --`")

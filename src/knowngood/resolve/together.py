@@ -168,7 +168,7 @@ def _doubts_beside(offer: Offer, chosen: Sequence[Offer]) -> list[str]:
 
 def _other_gpu(offer: Offer, question: TogetherQuestion) -> list[str]:
     gpu = question.query.get("gpu")
-    if gpu and offer.was_built_for_another_than(gpu):
+    if gpu and offer.built_for and gpu not in offer.built_for:
         return [offers.BUILT_FOR_ANOTHER_GPU]
     return []
 

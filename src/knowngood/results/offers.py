@@ -5,7 +5,7 @@ from typing import Literal
 from packaging.requirements import Requirement
 from pydantic import Field
 
-from knowngood.binary.archs import optional_kernels, package_runs_on
+from knowngood.binary.archs import notes_on_extra_kernels, package_runs_on
 from knowngood.binary.loader import DRIVER_LIBRARIES
 from knowngood.data import packages
 from knowngood.frozen import Frozen
@@ -50,9 +50,6 @@ class Offer(Frozen):
     def runs_on(self, gpu: str) -> bool:
         return package_runs_on(self.name, self.archs, gpu)
 
-    def was_built_for_another_than(self, gpu: str) -> bool:
-        return bool(self.built_for) and gpu not in self.built_for
-
     def suits_python(self, python: str) -> bool:
         """In `pythons`, 3.9+ stands for that one and all later."""
         from_then_on = [numbers(each) for each in self.pythons if each.endswith("+")]
@@ -95,7 +92,7 @@ def offer_of_wheel(tried: WheelImport, results: WheelResults) -> Offer:
         notes.append("its import needs a GPU, so only its libraries were loaded")
     elif any(library in DRIVER_LIBRARIES for library in release.libraries):
         notes.append("it needs the NVIDIA driver, for which NVIDIA's stub stood in")
-    notes += optional_kernels(release.name)
+    notes += notes_on_extra_kernels(release.name)
     return Offer(
         name=release.name,
         version=tried.version,
