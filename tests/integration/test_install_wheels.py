@@ -180,6 +180,23 @@ def test_a_dependency_that_came_with_a_green_result_of_the_atlas_may_fail(extens
     assert (installed["lmcache"]["verdict"], installed[helper]["verdict"]) == ("loads", None)
 
 
+def test_the_proof_sees_the_files_that_a_wheel_puts_outside_the_folder_of_packages(venv, server, install):
+    own = venv.folder / "share/own"
+    write_files(own, {"notes.txt": "mine"})
+    for version in "12":
+        files = {f"parts-{version}.data/data/{folder}/part{version}": "" for folder in ("lib", "share/own", "etc")}
+        server.serve_project("/simple", "parts", dict([servers.wheel("parts", version, files)]))
+        if version == "1":
+            reads = "".join(f"open(sys.prefix + '/{name}')\n" for name in ("lib/part1", "share/own/part1", "etc/part1"))
+            code = {"model.py": f"import sys\n{reads}open(sys.prefix + '/share/own/notes.txt')"}
+            server.serve_project("/simple", "model", dict([servers.wheel("model", "1", code, requires=["parts"])]))
+            assert install("model")["packages"]["model"]["verdict"] == "loads"
+    answer = install("parts==2", status=1)
+    assert "model 1 imports now, and would not after this" in answer["findings"][0]["message"]
+    assert sorted(path.name for path in own.iterdir()) == ["notes.txt", "part1"]
+    assert venv.importable("model") == ["model"]
+
+
 def test_a_build_without_a_toolkit_is_told_of_none(server, install):
     setup = "import os, setuptools; assert 'CUDA_' + 'HOME' not in os.environ\n"  # in one piece, it would get a toolkit
     setup += "setuptools.setup(name='plain', version='1')"
@@ -242,3 +259,10 @@ def test_a_part_of_a_package_brings_the_whole_in_its_own_version(extensions, ser
     server.serve_project("/simple", "transformer-engine-torch", dict([part]))
     server.serve_project("/simple", "transformer-engine", dict(servers.wheel("transformer_engine", v) for v in "23"))
     assert versions(install("transformer-engine-torch")) == {"transformer-engine-torch": "2", "transformer-engine": "2"}
+
+
+@pytest.mark.parametrize(("name", "version", "is_ported"), [("mmcv", "2.2.0", True), ("nerfacc", "0.5.3", False)])
+def test_a_dry_run_says_whether_the_build_will_take_the_atlas_port(server, install, name, version, is_ported):
+    files = {"setup.py": f"import setuptools; setuptools.setup(name='{name}', version='{version}')"}
+    server.serve_project("/simple", name, dict([sdist(name, version, files)]))
+    assert install(name, "--dry-run")["packages"][name]["ported"] is is_ported

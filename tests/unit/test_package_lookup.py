@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 from support.project import ROOT, knowngood
 from support.results import atlas_entry, write_atlas
 
+from knowngood.config.load import load_project
 from knowngood.model import FROM_THE_CELL
 from knowngood.report.package_lookup import render_package
 from knowngood.resolve.routes import commands_for_cell
@@ -98,3 +99,12 @@ def test_a_part_of_an_atlas_gives_no_answer_that_lacks_its_ports(tmp_path, place
     (tmp_path / "site/index.html").touch()
     refusal = knowngood("lookup", "demo", "--from", place, cwd=tmp_path, status=2).stderr
     assert "no folder of an atlas" in refusal and "leave the package out" in " ".join(refusal.split())
+
+
+def test_install_is_given_every_setting_with_which_the_atlas_built_a_package():
+    chosen_by_install = {"lean", "timeout", "workarounds"}  # a lean build narrows the GPUs by itself
+    for name, path in entry_paths(ROOT / "atlas").items():
+        build = load_project(path.with_name("matrix.yaml")).config.build
+        given = read_entry(path).installation.build_keys
+        if build.kind == "wheel":
+            assert build.model_dump(exclude_defaults=True).keys() - chosen_by_install <= given.keys(), name

@@ -197,4 +197,6 @@ def _installation(plan: Plan) -> Installation:
         conda=build.conda,
         env=force_switches(planned.snapshot, planned.traits, build) | secrets.hide_variables(build.env),
         args=[secrets.hide(argument) for argument in build.args],
+        device_code=build.device_code,
+        imports=build.imports,
     )

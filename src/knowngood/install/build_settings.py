@@ -14,13 +14,16 @@ from knowngood.config.schema import Build
 from knowngood.install.projects import UNKNOWN_VERSION, compiles_cuda
 from knowngood.port.steps import merged
 from knowngood.redaction import Secrets, is_credential
-from knowngood.resolve.plan import OriginKind, SourcePackage
+from knowngood.resolve.builds import plan_rebuild
+from knowngood.resolve.plan import Method, OriginKind, SourcePackage
+from knowngood.resolve.target import Target
 from knowngood.results.atlas import Atlas, AtlasEntry, release_of
 from knowngood.scaffold.layout import stray_packages
 from knowngood.scaffold.project import survey_project
 from knowngood.sources.authorship import has_config_keys
 from knowngood.sources.build_traits import read_traits
 from knowngood.text import decode
+from knowngood.versions import TorchVersion
 
 # These describe this machine, or the toolchain that we replace.
 _NOT_PASSED_ON = re.compile(
@@ -62,6 +65,12 @@ def atlas_entry_for(name: str, version: str, atlas: Atlas) -> AtlasEntry | None:
     return entry if entry and any(release_of(cell, entry) == public for cell in entry.cells) else None
 
 
+def needs_the_atlas_port(source: SourcePackage, torch: TorchVersion | None, atlas: Atlas) -> bool:
+    entry = atlas_entry_for(source.name, source.version, atlas)
+    known = plan_rebuild(source.name, source.version, source.origin, Target(torch), entry)
+    return bool(known.package and known.package.method is Method.PORTED_BUILD)
+
+
 def settings_for(source: SourcePackage, atlas: Atlas) -> PackageSettings:
     snapshot = source.snapshot
     traits = read_traits(snapshot)
@@ -82,9 +91,7 @@ def settings_for(source: SourcePackage, atlas: Atlas) -> PackageSettings:
         cutlass = survey.uses_cutlass and not survey.has_own_cutlass
     entry = atlas_entry_for(source.name, source.version, atlas) if is_published else None
     if entry and not builds_later:
-        keys = merged(
-            keys, entry.installation.model_dump(include={"env", "args", "requires", "conda"}, exclude_defaults=True)
-        )
+        keys = merged(keys, entry.installation.build_keys)
     if source.version != UNKNOWN_VERSION:
         keys = merged(keys, {"env": dict.fromkeys(version_variables(snapshot), source.version)})
     own = _own_config(source)

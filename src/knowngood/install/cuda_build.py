@@ -13,7 +13,7 @@ from knowngood.errors import UnavailableError, UsageError
 from knowngood.files import remove_tree, write_atomically
 from knowngood.finding import Finding
 from knowngood.install import stored_builds
-from knowngood.install.build_settings import PackageSettings
+from knowngood.install.build_settings import PackageSettings, needs_the_atlas_port
 from knowngood.install.outcome import CannotInstallError
 from knowngood.install.packing import pack
 from knowngood.install.stored_builds import BuiltWheel
@@ -32,9 +32,7 @@ from knowngood.port.loop import Stuck
 from knowngood.port.patch_body import write_body
 from knowngood.port.steps import merged
 from knowngood.port.trials import load_build
-from knowngood.resolve.builds import plan_rebuild
-from knowngood.resolve.plan import Method, Origin, SourcePackage
-from knowngood.resolve.target import Target
+from knowngood.resolve.plan import SourcePackage
 from knowngood.results.atlas import PORT, Atlas, find_package
 from knowngood.results.store import Store
 from knowngood.run.downloads import download_for
@@ -117,7 +115,8 @@ class CudaBuild:
 
     def build(self) -> BuiltWheel:
         remove_tree(self._store.folder)
-        is_ported = self._atlas_needs_its_port() and self._take_the_atlas_port()
+        is_known_to_fail = needs_the_atlas_port(self._source, system.torch_of(self._python), self._atlas)
+        is_ported = is_known_to_fail and self._take_the_atlas_port()
         build = self._run()
         if is_red(build.result) and not is_ported and self._take_the_atlas_port():
             build = self._run()
@@ -145,12 +144,6 @@ class CudaBuild:
         (result,) = run_apart(plan, self._options, self._store, self._progress)
         return load_build(result, plan.cells[0], project, self._store)
 
-    def _atlas_needs_its_port(self) -> bool:
-        """Then the build that is known to fail is spared."""
-        target = Target(system.torch_of(self._python))
-        known = plan_rebuild(self._source.name, self._source.version, Origin(), target, self._settings.atlas_entry)
-        return bool(known.package and known.package.method is Method.PORTED_BUILD)
-
     def _take_the_atlas_port(self, is_said: bool = True) -> bool:
         entry = self._settings.atlas_entry
         if not (entry and entry.ported) or self._source.snapshot.info.commit:  # its edits are for the sdist
@@ -162,10 +155,7 @@ class CudaBuild:
             patch, _ = ported_release(wanted, self._atlas.folder, self._source.snapshot)
             write_atomically(self._store.folder / PATCH, encoded(patch.text))
             self._patches, self._reasons = [{"file": str(self._store.folder / PATCH)}], patch.reasons
-            installation = entry.ported.installation
-            self._keys = merged(
-                self._keys, installation.model_dump(include={"env", "args", "requires", "conda"}, exclude_defaults=True)
-            )
+            self._keys = merged(self._keys, entry.ported.installation.build_keys)
             if is_said:
                 self._progress.note(f"{self._source.name} is built with the atlas's port")
             return True

@@ -10,6 +10,7 @@ from knowngood.binary.archs import notes_on_extra_kernels
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
 from knowngood.environment.proof import NEEDS_A_GPU
+from knowngood.install.build_settings import needs_the_atlas_port
 from knowngood.install.changes import FileChanges
 from knowngood.install.outcome import InstallOutcome, PackageOutcome
 from knowngood.install.proving import InstallProof
@@ -21,11 +22,16 @@ from knowngood.resolve.plan import InstallPlan, OriginKind, PlannedPackage
 from knowngood.resolve.uv_project import project_folder_of
 from knowngood.results.atlas import Atlas
 from knowngood.verdicts import Verdict
+from knowngood.versions import TorchVersion
 
 
 def of_plan(plan: InstallPlan, asked: Collection[str], environment: Environment, atlas: Atlas) -> InstallOutcome:
-    outcomes = [_planned(package, asked, atlas) for package in plan.packages]
-    planned = {package.name for package in plan.packages}
+    planned = {package.name: package for package in plan.packages}
+    torch = TorchVersion.parse(str(planned["torch"].version)) if "torch" in planned else environment.host.torch
+    outcomes = []
+    for package in plan.packages:
+        is_ported = bool(package.source and needs_the_atlas_port(package.source, torch, atlas))
+        outcomes.append(_planned(package, asked, atlas).but(ported=is_ported))
     for name in asked:
         installed = environment.distributions.get(name)
         if name not in planned and installed:

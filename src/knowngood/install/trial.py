@@ -47,13 +47,27 @@ class TrialEnvironment:
             self._take_off_the_path(site / distribution.site.name, site)
         folders: set[Path] = set()
         for path in files_of(distribution, self._original):
-            if path.is_relative_to(original_site) and not path.is_dir():
-                copy = site / path.relative_to(original_site)
+            copy = Path(os.path.normpath(site / os.path.relpath(path, original_site)))
+            if copy.is_relative_to(self._prefix) and not path.is_dir():
+                self._detach_folders_of(copy, site)
                 copy.unlink(missing_ok=True)
                 folders.update(parent for parent in copy.parents if site in parent.parents)
         for folder in sorted(folders, reverse=True):
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
+
+    def _detach_folders_of(self, file: Path, site: Path) -> None:
+        """Around `site`, the copy's folders are links to the original's. Each becomes a folder of links."""
+        if file.is_relative_to(site):
+            return
+        own = self._prefix.resolve()
+        for folder in reversed(file.parents):
+            if self._prefix in folder.parents and folder.is_symlink() and not folder.resolve().is_relative_to(own):
+                entries = list(folder.resolve().glob("*"))
+                folder.unlink()
+                folder.mkdir()
+                for entry in entries:
+                    (folder / entry.name).symlink_to(entry)
 
     def _take_off_the_path(self, folder: Path, site: Path) -> None:
         listing = site / "easy-install.pth"
@@ -63,9 +77,9 @@ class TrialEnvironment:
 
     def _add(self, package: StagedPackage, site: Path) -> None:
         for name, file in package.files.items():
-            # The copy's other folders are links to the original's, so only packages and scripts go into it.
             target = Path(os.path.normpath(site / name))
-            if target.is_relative_to(site) or target.parent == self._prefix / "bin":
+            if target.is_relative_to(self._prefix):  # a wheel such as tbb's puts its libraries into lib/
+                self._detach_folders_of(target, site)
                 _put(file, target)
         editable = package.editable
         if not editable:

@@ -44,7 +44,7 @@ def _story_of(package: PackageOutcome, is_dry_run: bool) -> str:
     else:
         origin = _ORIGINS[package.origin]
     if package.ported:
-        origin += ", with the patch above"
+        origin += ", with the atlas's port" if is_dry_run else ", with the patch above"
     if package.before and package.is_changed:
         origin += f", in place of {package.before}"
     return "; ".join(filter(None, [origin, package.proof]))

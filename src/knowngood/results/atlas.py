@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -48,6 +49,14 @@ class Installation(Frozen):
     conda: list[str] = []
     env: dict[str, str] = {}
     args: list[str] = []
+    device_code: Literal["linked", "files", "none"] = "linked"
+    imports: list[str] | None = None
+
+    @property
+    def build_keys(self) -> dict[str, Any]:
+        """As under `build:` in a config."""
+        keys = {"requires", "conda", "env", "args", "device_code", "imports"}
+        return self.model_dump(include=keys, exclude_defaults=True)
 
 
 class AtlasEntry(Results):
