@@ -197,6 +197,13 @@ def test_the_proof_sees_the_files_that_a_wheel_puts_outside_the_folder_of_packag
     assert venv.importable("model") == ["model"]
 
 
+def test_a_module_is_imported_by_the_name_that_another_packages_pth_file_gives_it(server, install):
+    inner = {"dsl/packages/tiles/__init__.py": "assert __name__ == 'tiles'"}
+    server.serve_project("/simple", "dsl-libs", dict([servers.wheel("dsl_libs", "1", inner)]))
+    server.serve_project("/simple", "dsl", dict([servers.wheel("dsl", "1", {"dsl.pth": "dsl/packages"})]))
+    assert install("dsl", "dsl-libs")["packages"]["dsl-libs"]["verdict"] == "loads"
+
+
 def test_a_build_without_a_toolkit_is_told_of_none(server, install):
     setup = "import os, setuptools; assert 'CUDA_' + 'HOME' not in os.environ\n"  # in one piece, it would get a toolkit
     setup += "setuptools.setup(name='plain', version='1')"

@@ -191,9 +191,18 @@ class Distribution:
             # The recorded .py and .so files at or under `top`.
             for path in re.findall(rf"(?m)^({re.escape(top)}(?:/[^,\n]*)?)(?:(?<=\.py)|(?<=\.so)),", self.record):
                 parts = self._up_to_outermost_package(path.split("/"))
-                names = [*parts[:-1], parts[-1].partition(".")[0]]
+                place = self.site.joinpath(*parts)
+                *packages, file = place.relative_to(self._imported_from(place)).parts
+                names = [*packages, file.partition(".")[0]]
                 if all(map(str.isidentifier, names)):
-                    yield ".".join(names), self.site.joinpath(*parts)
+                    yield ".".join(names), place
+
+    def _imported_from(self, place: Path) -> Path:
+        """Another package's .pth file may put a folder of this one on the path, as nvidia-cutlass-dsl's does."""
+        for folder in place.parents:
+            if folder == self.site or str(folder) in self.imports.folders:
+                return folder
+        return self.site
 
     def _up_to_outermost_package(self, parts: list[str]) -> list[str]:
         """The parts of a file's path as far as its outermost package, or all of them if it is in none."""
