@@ -128,13 +128,13 @@ def test_what_one_package_requires_of_another_is_tried_so_that_they_go_together(
         extensions.wheel("engine", "1", FROM_2_3_TO_2_7, ["torch==2.7.1", "ops==1"], starts),
     ]
     server.serve_project("/simple", "engine", dict(engines))
-    configure(tmp_path, "ops")
+    configure(tmp_path, "ops", 'requires_with_torch: {"<2.7": absent, "<2.8": helper<2}')
     configure(tmp_path, "engine", 'requires: {">=1": helper}')
     refresh()
     assert outcomes(tmp_path, "engine") == {"1": ("loads",), "0.9": ("unresolved", "torch-version-skew")}
     assert not (tmp_path / "ran").exists()
     answer = json.loads(knowngood("lookup", "ops", "engine", "--from", tmp_path / "atlas", "--json").stdout)
-    assert answer["install"] == ["knowngood install torch==2.7.1 ops==1 engine==1 helper"]
+    assert answer["install"] == ["knowngood install torch==2.7.1 ops==1 'helper<2' engine==1 helper"]
 
 
 def test_a_release_that_would_replace_what_torch_requires_is_no_match(refresh, server, extensions, tmp_path):

@@ -252,7 +252,7 @@ class WheelPackage:
 
     def _wanted(self, version: str, torch: str) -> WheelTry:
         config = self._config
-        added, is_forced = config.requirements_for(version), not self._allows(version, torch)
+        added, is_forced = config.requirements_for(version, torch), not self._allows(version, torch)
         return WheelTry(self._release(version), torch, config.python, added, config.conda, self._first_use, is_forced)
 
     def _try(self, version: str, torch: str) -> WheelImport:

@@ -23,20 +23,28 @@ def _releases(text: str) -> str:
         raise ValueError(f'`{text}` is not a range of releases such as "<0.11", or "*" for all') from None
 
 
+ByReleases = dict[Annotated[str, AfterValidator(_releases)], Requirements]
+
+
+def _that_hold_for(version: str, by_releases: ByReleases) -> list[str]:
+    requirements = []
+    for releases, added in by_releases.items():
+        if releases == _EVERY_RELEASE or allows(SpecifierSet(releases), version):
+            requirements += added
+    return requirements
+
+
 class WheelsConfig(Section):
     torch: Annotated[str, AfterValidator(lambda text: values.normalize_pattern("torch", text))]
     python: Annotated[str, AfterValidator(lambda text: values.normalize("python", text))] = "3.12"
-    requires: dict[Annotated[str, AfterValidator(_releases)], Requirements] = {}
+    requires: ByReleases = {}
+    requires_with_torch: ByReleases = {}
     conda: Texts = []
     note: str = ""
 
-    def requirements_for(self, version: str) -> list[str]:
-        """What this release needs, and does not declare."""
-        requirements = []
-        for releases, added in self.requires.items():
-            if releases == _EVERY_RELEASE or allows(SpecifierSet(releases), version):
-                requirements += added
-        return requirements
+    def requirements_for(self, version: str, torch: str) -> list[str]:
+        """What this release needs beside this torch, and does not declare."""
+        return [*_that_hold_for(version, self.requires), *_that_hold_for(torch, self.requires_with_torch)]
 
 
 def load_wheels_config(path: Path) -> WheelsConfig:
