@@ -8,6 +8,7 @@ import faulthandler
 import functools
 import glob
 import importlib
+import itertools
 import os
 import re
 import signal
@@ -21,6 +22,7 @@ from typing import Callable, Sequence
 from initialisation import initialise, was_tried, watch_initialisations
 from jobs import exit_at_once, import_torch, read_job, read_message, signal_name, write_message, write_report
 from messages import Failure, Load, Loadable, LoadJob, LoadReport
+from torch_names import modules_that_torch_may_fail
 
 _NOT_FOUND = re.compile(r"([\w.+-]+\.so[\w.]*)(?:: cannot open shared object file| => not found)")
 _LOADER_PROBLEM = re.compile(r"=> not found|' not found|undefined symbol: |error while loading|not defined in file")
@@ -29,6 +31,8 @@ _CXX_RUNTIME = "libstdc++.so.6"
 _DRIVER_STUBS = {"libcuda.so.1": "libcuda.so", "libnvidia-ml.so.1": "libnvidia-ml.so"}
 # An operator library may have an init function only to satisfy the linker, and a variant repeats another's types.
 _NOT_FOR_IMPORT = re.compile(r"initialization of \S+ failed without raising|is already registered")
+_LACKED_BY_TORCH = re.compile(r"(Attribute|Import|ModuleNotFound)Error: .*'torch[.']")
+_MOST_SUSPECTS = 8
 
 
 def _mapped_files() -> list[str]:
@@ -130,6 +134,16 @@ def _with_its_modules(modules: Sequence[Loadable], timeout: int, load: Load) -> 
     return load._replace(unusable=unusable)
 
 
+def _with_modules_that_torch_fails(package: str, timeout: int, load: Load) -> Load:
+    signal.alarm(timeout)  # the package has imported, and must not fail for the time that this takes
+    unusable, timeout = dict(load.unusable), timeout // (2 * _MOST_SUSPECTS)
+    for module in itertools.islice(modules_that_torch_may_fail(package), _MOST_SUSPECTS):
+        failure = _in_child(functools.partial(_import_package, module), Load(module, "package"), timeout).package_error
+        if failure and _LACKED_BY_TORCH.match(failure.text):
+            unusable[module] = failure
+    return load._replace(unusable=unusable)
+
+
 def _load(target: Loadable, job: LoadJob, first_import: str | None, load: Load) -> Load:
     # A library that was supplied later is needed by one that was supplied earlier.
     for library in reversed(list(load.supplied.values())):
@@ -140,7 +154,10 @@ def _load(target: Loadable, job: LoadJob, first_import: str | None, load: Load) 
         load = _import_package(target.path, load)
         if load.package_error:
             return load
-        return _with_its_modules(job.compiled_modules.get(target.path, ()), job.timeout, load)
+        load = _with_its_modules(job.compiled_modules.get(target.path, ()), job.timeout, load)
+        if target.path in job.searched and not load.error:
+            return _with_modules_that_torch_fails(target.path, job.timeout, load)
+        return load
     path = os.path.join(job.site, target.path)
     if target.kind == "module":
         load = _load_module(path, target.module, load)

@@ -50,6 +50,7 @@ class LoadJob(NamedTuple):
     hidden: Sequence[str] = ()  # modules that are installed, and that a user would not have
     helps_packages: bool = True  # else `last_folders` serve only binaries, and a package must find its own libraries
     compiled_modules: Mapping[str, Sequence[Loadable]] = {}  # by package: to be initialised after its import
+    searched: Sequence[str] = ()  # packages whose other Python modules are searched for a name that torch lacks
 
 
 class Failure(NamedTuple):
@@ -67,7 +68,7 @@ class Load(NamedTuple):
     package: Optional[str] = None  # what was imported on the way, if that failed
     package_error: Optional[Failure] = None
     supplied: Mapping[str, str] = {}  # by soname: libraries that the ordinary search did not find
-    unusable: Mapping[str, Failure] = {}  # by name: compiled modules that fail, and that the package does without
+    unusable: Mapping[str, Failure] = {}  # by name: modules that fail, and that the package does without
 
 
 class LoadReport(NamedTuple):

@@ -204,6 +204,24 @@ def test_a_module_is_imported_by_the_name_that_another_packages_pth_file_gives_i
     assert install("dsl", "dsl-libs")["packages"]["dsl-libs"]["verdict"] == "loads"
 
 
+def test_a_module_that_the_import_leaves_out_is_named_if_it_needs_another_torch(server, install, tmp_path):
+    files = {
+        "quiet/__init__.py": "",
+        "quiet/model.py": "import torch\n@torch.jit.no_such_decorator\ndef step(): pass",
+        "quiet/layers/old.py": "from torch._six import inf",
+        "quiet/guarded.py": "import torch\nif torch.__version__ < '1': torch.no_such_function()",
+        "quiet/late.py": "import torch\ndef step(): torch.no_such_function()",
+        "quiet/extra.py": "import an_extra, torch._six",
+        "quiet/train.py": f"import torch; open({str(tmp_path / 'trained')!r}, 'w')",
+        "quiet/tests/test_model.py": "import torch._six",
+    }
+    server.serve_project("/simple", "quiet", dict([servers.wheel("quiet", "1", files, requires=["torch"])]))
+    package = install("quiet")["packages"]["quiet"]
+    lacking = "ModuleNotFoundError: No module named 'torch._six'"
+    assert package["notes"] == [f"it imports without quiet.layers.old, quiet.model, which would fail: {lacking}"]
+    assert not (tmp_path / "trained").exists()
+
+
 def test_a_build_without_a_toolkit_is_told_of_none(server, install):
     setup = "import os, setuptools; assert 'CUDA_' + 'HOME' not in os.environ\n"  # in one piece, it would get a toolkit
     setup += "setuptools.setup(name='plain', version='1')"

@@ -61,14 +61,14 @@ def test_a_pair_is_unproved_where_one_forbids_what_the_other_came_with(ask):
 
 def test_what_a_source_declares_counts_as_a_wheels_does(ask, tmp_path):
     write_atlas(tmp_path / "atlas", [atlas_entry().but(requires=["numpy>=2; python_version > '3'"])], [])
-    assert reasons(ask("demo", "old", status=1), "2.9.1") == [("demo", "1.0 needs numpy>=2, and old numpy<2")]
+    assert reasons(ask("demo", "old", status=1), "2.9.1") == [("demo", "1.0 needs numpy>=2, and old 1 needs numpy<2")]
 
 
 @pytest.mark.parametrize(
     ("arguments", "torch", "reason"),
     [
-        (["ops", "engine", "--torch", "2.11"], "2.11.0", "4 needs ops==4, and engine ops==9"),
-        (["engine", "old"], "2.9.1", "2 needs numpy>=2, and old numpy<2"),
+        (["ops", "engine", "--torch", "2.11"], "2.11.0", "4 needs ops==4, and engine 3 needs ops==9"),
+        (["engine", "old"], "2.9.1", "2 needs numpy>=2, and old 1 needs numpy<2"),
         (["ops", "old", "--gpu", "RTX 5090"], "2.9.1", "1 holds no code for this GPU"),
         (["ops", "demo", "torch<2.8", "--gpu", "RTX 5090"], "2.7.1", "its default build has no code for this GPU"),
         (["ops", "engine==3", "--driver", "550.54"], "2.11.0", "needs a newer driver"),

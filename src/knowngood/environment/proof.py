@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,7 +39,7 @@ from knowngood.environment.without_a_driver import lacks_the_driver, stubs_in
 from knowngood.errors import UnavailableError
 from knowngood.fetch.uv_errors import ConflictError
 from knowngood.finding import Finding
-from knowngood.messages import Loadable
+from knowngood.messages import Loadable, LoadJob
 from knowngood.progress import Progress
 from knowngood.resolve.plan import InstallPlan
 from knowngood.resolve.target import PackageStatus
@@ -90,11 +90,13 @@ def import_packages(
     gpu: bool = False,
     first_use: Path | None = None,
     stubs: Path | None = None,
+    searched: Collection[str] = (),
 ) -> Proof:
     """Really imports these installed packages. `work` is a scratch folder, and the log goes beside it.
 
     `first_use` is a script that must run without an error too, for the last of the packages to count as imported.
     `stubs` is a folder in `work`, in which the loader looks last.
+    In the `searched` packages, a module that their import leaves out is noted if it needs another torch.
     """
     statuses = {status.name: status for status in environment.packages}
     targets_by_package = {name: list(_targets_of(name, statuses.get(name), environment)) for name in names}
@@ -111,7 +113,13 @@ def import_packages(
             if libraries and target.path in environment.copies[name].modules:
                 compiled_modules[target.path] = compiled_modules_in(target.path, environment.copies[name], libraries)
 
-    run = _try_imports(all_targets, compiled_modules, environment, engine, work, gpu, stubs)
+    to_search = [target.path for name in names if name in searched for target in targets_by_package[name]]
+
+    # The probe puts its `site` first on the path, and here the path must stay as Python made it.
+    site, has_torch = f"{work}/{_FIRST_ON_THE_PATH}", bool(environment.torch)
+    job = import_job(site, all_targets, has_torch, library_folders(environment))
+    job = job._replace(helps_packages=False, compiled_modules=compiled_modules, searched=to_search)
+    run = _try_imports(job, environment, engine, work, gpu, stubs)
     if run.fault and not run.torch_error:  # here torch is one of the packages on trial, and no tool of ours
         why = ": ".join(filter(None, [run.fault.message, run.fault.evidence]))
         raise UnavailableError(f"the imports could not be tried: {why}")
@@ -143,18 +151,8 @@ def excusing_the_driver(
 
 
 def _try_imports(
-    targets: Sequence[Loadable],
-    compiled_modules: Mapping[str, Sequence[Loadable]],
-    environment: Environment,
-    engine: Engine,
-    work: Path,
-    gpu: bool,
-    stubs: Path | None,
+    job: LoadJob, environment: Environment, engine: Engine, work: Path, gpu: bool, stubs: Path | None
 ) -> ImportRun:
-    # The probe puts its `site` first on the path, and here the path must stay as Python made it.
-    job = import_job(f"{work}/{_FIRST_ON_THE_PATH}", targets, bool(environment.torch), library_folders(environment))
-    job = job._replace(helps_packages=False, compiled_modules=compiled_modules)
-
     mounts = [Mount(work, str(work), writable=True), Mount(PROBES, str(PROBES))]
     mounts += mounts_for(paths_read_by(environment))
     variables = _variables(environment, str(work)) | (gpu_variables() if gpu else {})

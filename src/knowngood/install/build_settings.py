@@ -14,16 +14,13 @@ from knowngood.config.schema import Build
 from knowngood.install.projects import UNKNOWN_VERSION, compiles_cuda
 from knowngood.port.steps import merged
 from knowngood.redaction import Secrets, is_credential
-from knowngood.resolve.builds import plan_rebuild
-from knowngood.resolve.plan import Method, OriginKind, SourcePackage
-from knowngood.resolve.target import Target
+from knowngood.resolve.plan import OriginKind, SourcePackage
 from knowngood.results.atlas import Atlas, AtlasEntry, release_of
 from knowngood.scaffold.layout import stray_packages
 from knowngood.scaffold.project import survey_project
 from knowngood.sources.authorship import has_config_keys
 from knowngood.sources.build_traits import read_traits
 from knowngood.text import decode
-from knowngood.versions import TorchVersion
 
 # These describe this machine, or the toolchain that we replace.
 _NOT_PASSED_ON = re.compile(
@@ -63,12 +60,6 @@ def atlas_entry_for(name: str, version: str, atlas: Atlas) -> AtlasEntry | None:
     entry = atlas.entry(name)
     public = version.partition("+")[0]
     return entry if entry and any(release_of(cell, entry) == public for cell in entry.cells) else None
-
-
-def needs_the_atlas_port(source: SourcePackage, torch: TorchVersion | None, atlas: Atlas) -> bool:
-    entry = atlas_entry_for(source.name, source.version, atlas)
-    known = plan_rebuild(source.name, source.version, source.origin, Target(torch), entry)
-    return bool(known.package and known.package.method is Method.PORTED_BUILD)
 
 
 def settings_for(source: SourcePackage, atlas: Atlas) -> PackageSettings:

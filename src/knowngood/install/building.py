@@ -1,6 +1,7 @@
 """A wheel for one source: the stored one, or a new build."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from email.parser import HeaderParser
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from packaging.version import Version
 from knowngood.causes import Cause
 from knowngood.files import file_sha256
 from knowngood.install import stored_builds
+from knowngood.install.atlas_port import atlas_port_of, needs_the_atlas_port
 from knowngood.install.build_settings import PackageSettings, settings_for
 from knowngood.install.cuda_build import CudaBuild
 from knowngood.install.outcome import CannotInstallError
@@ -18,6 +20,7 @@ from knowngood.install.projects import UNKNOWN_VERSION, Projects
 from knowngood.install.stored_builds import BuiltWheel, StoredBuilds
 from knowngood.install.whole_source import from_the_repository, lacks_its_kernels
 from knowngood.install.workshop import Workshop
+from knowngood.layers import system
 from knowngood.messages import Interpreter
 from knowngood.requirements import applicable, name_of
 from knowngood.resolve.plan import OriginKind, SourcePackage
@@ -38,7 +41,7 @@ class Builder:
             if not built and settings.needs_a_toolkit:
                 built = self._build_with_cuda(source, settings, python, folder)
             elif not built:
-                built = build_plainly(source, settings, python, self._workshop, folder)
+                built = self._build_plainly(source, settings, python, folder)
         if not built:
             return None
         self._built[folder] = built
@@ -63,6 +66,17 @@ class Builder:
         if not _must_be_asked(source) or self._projects.has_learned(source):
             return False
         return not self._is_as_planned(source, build.ask_for_metadata(), python)
+
+    def _build_plainly(
+        self, source: SourcePackage, settings: PackageSettings, python: Interpreter, folder: Path
+    ) -> BuiltWheel:
+        """A package that compiles on first use may need the atlas's port too."""
+        patch = None
+        if needs_the_atlas_port(source, system.torch_of(python), self._atlas):
+            if port := atlas_port_of(source, self._atlas):
+                patch, snapshot = port
+                source = replace(source, snapshot=snapshot)
+        return build_plainly(source, settings, patch, python, self._workshop, folder)
 
     def _build_with_cuda(
         self, source: SourcePackage, settings: PackageSettings, python: Interpreter, folder: Path

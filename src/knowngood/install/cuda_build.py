@@ -1,19 +1,18 @@
 """Building an extension as a cell, against the environment's own torch and Python, and porting it if it is red."""
 
-import contextlib
 import os
 import re
 from pathlib import Path
 
-from knowngood.atlas.ports import ported_release
 from knowngood.causes import Cause
 from knowngood.cell.build_stage import ask_backend
 from knowngood.config.load import Project
-from knowngood.errors import UnavailableError, UsageError
+from knowngood.errors import UnavailableError
 from knowngood.files import remove_tree, write_atomically
 from knowngood.finding import Finding
 from knowngood.install import stored_builds
-from knowngood.install.build_settings import PackageSettings, needs_the_atlas_port
+from knowngood.install.atlas_port import atlas_port_of, needs_the_atlas_port
+from knowngood.install.build_settings import PackageSettings
 from knowngood.install.outcome import CannotInstallError
 from knowngood.install.packing import pack
 from knowngood.install.stored_builds import BuiltWheel
@@ -33,7 +32,7 @@ from knowngood.port.patch_body import write_body
 from knowngood.port.steps import merged
 from knowngood.port.trials import load_build
 from knowngood.resolve.plan import SourcePackage
-from knowngood.results.atlas import PORT, Atlas, find_package
+from knowngood.results.atlas import Atlas
 from knowngood.results.store import Store
 from knowngood.run.downloads import download_for
 from knowngood.run.matrix import run_apart
@@ -145,21 +144,16 @@ class CudaBuild:
         return load_build(result, plan.cells[0], project, self._store)
 
     def _take_the_atlas_port(self, is_said: bool = True) -> bool:
-        entry = self._settings.atlas_entry
-        if not (entry and entry.ported) or self._source.snapshot.info.commit:  # its edits are for the sdist
+        entry, port = self._settings.atlas_entry, atlas_port_of(self._source, self._atlas)
+        if not (entry and entry.ported and port):
             return False
-        wanted = find_package(f"{entry.package}=={self._source.version.partition('+')[0]}", self._atlas.folder)
-        if not (wanted.folder and (wanted.folder / PORT).exists()):
-            return False
-        with contextlib.suppress(UsageError):  # it is for another release
-            patch, _ = ported_release(wanted, self._atlas.folder, self._source.snapshot)
-            write_atomically(self._store.folder / PATCH, encoded(patch.text))
-            self._patches, self._reasons = [{"file": str(self._store.folder / PATCH)}], patch.reasons
-            self._keys = merged(self._keys, entry.ported.installation.build_keys)
-            if is_said:
-                self._progress.note(f"{self._source.name} is built with the atlas's port")
-            return True
-        return False
+        patch, _ = port
+        write_atomically(self._store.folder / PATCH, encoded(patch.text))
+        self._patches, self._reasons = [{"file": str(self._store.folder / PATCH)}], patch.reasons
+        self._keys = merged(self._keys, entry.ported.installation.build_keys)
+        if is_said:
+            self._progress.note(f"{self._source.name} is built with the atlas's port")
+        return True
 
     def _port(self, red: FailedBuild) -> FailedBuild:
         outcome, _ = search_port(

@@ -25,6 +25,7 @@ from knowngood.messages import Interpreter
 from knowngood.redaction import Secrets
 from knowngood.resolve.plan import SourcePackage
 from knowngood.sources.build_traits import read_traits
+from knowngood.sources.patches import Patch
 
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|pyx)$")
 _COMPILES = re.compile(r"(?i)extension|ext_modules|cffi|cmake|meson|scikit.build")
@@ -32,8 +33,14 @@ _OLD_SETUPTOOLS = "setuptools<80"
 
 
 def build_plainly(
-    source: SourcePackage, package: PackageSettings, python: Interpreter, workshop: Workshop, folder: Path
+    source: SourcePackage,
+    package: PackageSettings,
+    patch: Patch | None,
+    python: Interpreter,
+    workshop: Workshop,
+    folder: Path,
 ) -> BuiltWheel:
+    """`patch` is the one that the source has been given."""
     build, secrets = package.build, package.secrets
     log, unpacked = folder / "build.log", folder / "unpacked"
     workshop.progress.update(source.name, "building")
@@ -44,10 +51,11 @@ def build_plainly(
     workshop.progress.finish(source.name, "built" if succeeded else "failed")
     if not succeeded:
         raise CannotInstallError(_why_it_failed(source, log))
-    wheel = pack(unpacked, folder)
+    text, risks = (patch.text, patch.risks) if patch else (None, ())
+    wheel = pack(unpacked, folder, text)
     remove_tree(unpacked)
     log.unlink()
-    return stored_builds.store(wheel)
+    return stored_builds.store(wheel, text, risks)
 
 
 def _build(

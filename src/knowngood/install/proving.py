@@ -47,7 +47,7 @@ def prove(
     new = [name for name in dict.fromkeys([*asked, *changed]) if name in trial.distributions]
     new = [name for name in new if name in asked or not is_cuda_wheel(name)]  # importing torch loads those
     bystanders = [name for name in _could_break(trial, changed, overwritten) if name not in new]
-    imports = _import(trial, [*new, *bystanders], workshop, "trial")
+    imports = _import(trial, [*new, *bystanders], workshop, "trial", searched=set(asked) - {"torch"})
 
     # One that did not import before is not this change's doing. Nor is a dependency of which only a part is used.
     spared = spared_by_the_atlas(trial, changed, atlas) if imports.failed else set()
@@ -94,17 +94,19 @@ def _imports(trial: Environment, importer: str, name: str) -> bool:
     return not imported.isdisjoint(trial.copies[name].modules)
 
 
-def _import(environment: Environment, names: Sequence[str], workshop: Workshop, label: str) -> Proof:
+def _import(
+    environment: Environment, names: Sequence[str], workshop: Workshop, label: str, searched: Collection[str] = ()
+) -> Proof:
     if environment.torch:  # the others are not tried if it fails
         names = list(dict.fromkeys(["torch", *names]))
     work = workshop.scratch / f"proof-{label}" / "work"
-    proof = import_packages(environment, names, workshop.engine, work)
+    proof = import_packages(environment, names, workshop.engine, work, searched=searched)
     proof = excusing_the_driver(proof, environment, workshop.engine, work, workshop.progress)
     waiting = [name for name, reason in proof.not_tried.items() if reason == NEEDS_A_GPU]
     if not (waiting and workshop.gpus.here):
         return proof
     with contextlib.suppress(UnavailableError):  # the engine can't hand the GPU on
-        again = import_packages(environment, waiting, workshop.engine, work, gpu=True)
+        again = import_packages(environment, waiting, workshop.engine, work, gpu=True, searched=searched)
         not_tried = {name: reason for name, reason in proof.not_tried.items() if name not in waiting}
         imported, failed = proof.imported + again.imported, proof.failed | again.failed
         proof = Proof(proof.engine, imported, failed, not_tried | again.not_tried, proof.notes | again.notes)

@@ -10,7 +10,7 @@ from knowngood.binary.archs import notes_on_extra_kernels
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
 from knowngood.environment.proof import NEEDS_A_GPU
-from knowngood.install.build_settings import needs_the_atlas_port
+from knowngood.install.atlas_port import needs_the_atlas_port
 from knowngood.install.changes import FileChanges
 from knowngood.install.outcome import InstallOutcome, PackageOutcome
 from knowngood.install.proving import InstallProof

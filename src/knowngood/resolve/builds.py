@@ -49,6 +49,14 @@ def plan_rebuild(
     return _by_the_atlas(plain, witnesses, cells, entry, target)
 
 
+def needs_the_port(
+    name: str, version: str, origin: Origin, torch: TorchVersion | None, entry: AtlasEntry | None
+) -> bool:
+    """Whether the atlas knows that this release works with this torch only with our patch."""
+    known = plan_rebuild(name, version, origin, Target(torch), entry)
+    return bool(known.package and known.package.method is Method.PORTED_BUILD)
+
+
 def _builds(cell: CellResult) -> bool:
     return cell.verdict in GOOD or cell.fails_whatever_the_versions
 

@@ -19,7 +19,7 @@ from knowngood.fetch.index import IndexFile
 from knowngood.fetch.places import Places
 from knowngood.progress import Progress
 from knowngood.requirements import allows, allows_python, name_of
-from knowngood.resolve.builds import plan_rebuild
+from knowngood.resolve.builds import needs_the_port, plan_rebuild
 from knowngood.resolve.conflicts import Conflict, own_source_of
 from knowngood.resolve.plan import Method, Origin, OriginKind, PlannedPackage, SourcePackage
 from knowngood.resolve.publishers import OtherPlaces
@@ -87,7 +87,7 @@ class Chooser:
         if not host.torch:
             raise NeedsTorchError
 
-        if sdist and (must_build or self._sources.has_built(sdist)):
+        if sdist and (must_build or self._sources.has_built(sdist) or self._its_wheel_needs_a_port(name, sdist, host)):
             return self._build(releases, sdist, host)
         has_only_pure_wheels = all("-none-any." in file.filename for file in newest if file.is_wheel)
         needs_kernels = self.must_hold_gpu_code(name) or releases.was_imported(allowed, host)
@@ -102,6 +102,13 @@ class Chooser:
         if sdist and self.may_build(name, host):
             return self._build(releases, sdist, host)
         raise UnsatisfiableError(self._nothing_fits(releases, allowed, host))
+
+    def _its_wheel_needs_a_port(self, name: str, sdist: IndexFile, host: Host) -> bool:
+        """A wheel that compiles on first use holds the same code as the sdist, for which the port is."""
+        entry = self._atlas.entry(name)
+        if not (entry and entry.installation.builds_on_first_use):
+            return False
+        return needs_the_port(name, sdist.version.public, Origin(), host.torch, entry)
 
     def may_build(self, name: str, host: Host) -> bool:
         """A package that is published as wheels is built only for a torch that its wheels are never made for."""

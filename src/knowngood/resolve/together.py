@@ -200,7 +200,10 @@ def _combine(torch: str, offerings: Mapping[str, Offering], question: TogetherQu
         for other in [others[0] for each, others in choices.items() if each != name]:
             if disputed := disagreement(fitting[0].requirements, other.requirements):
                 ranges = [range_for(disputed, offer.requirements) for offer in (fitting[0], other)]
-                reason = f"{fitting[0].version} needs {disputed}{ranges[0]}, and {other.name} {disputed}{ranges[1]}"
+                others = f"{other.name} {other.version} needs {disputed}{ranges[1]}"
+                if other.name == disputed:
+                    others = f"the {disputed} that is known to work is {other.version}"
+                reason = f"{fitting[0].version} needs {disputed}{ranges[0]}, and {others}"
                 return Obstacle(torch=torch, package=name, reason=reason)
     raise AssertionError("the first choices agree, and were not taken")
 
