@@ -6,11 +6,13 @@ import sys
 
 import pytest
 from support.fixing import fix
+from support.installing import module
 from support.project import KERNEL, ONE_LIBRARY, PLAIN, WITH_TORCH
 
 from knowngood.port.recipes.renames import rows
 
 MAKE = {"run": "make", "artifacts": "libk.so"}
+AS_IN_TORCH_2_16 = "import torch\nvars(torch.jit).pop('interface')\n"
 
 
 def rows_missing_from(answer, of_torch):
@@ -229,3 +231,10 @@ def test_a_custom_op_runs_under_an_older_torch_unless_it_needs_its_registration(
 
     project.write({"habits/__init__.py": f"{CUSTOM_OP}twice.register_autograd(lambda _, gradient: gradient * 2)\n"})
     assert fix(project, "--only", "torch=1.13.1", status=1)["patch"] is None
+
+
+def test_a_build_whose_python_code_uses_what_torch_dropped_is_explained_and_ported(project):
+    files = {"ops.py": AS_IN_TORCH_2_16, "model.py": "import torch\ntorch.jit.interface\n"}
+    jit = [{"name": "k", "sources": "k.cu"}, {"run": "import ops, model"}]
+    answer = fix(project.write(files | {"k.cu": module("k")}).configure(matrix=WITH_TORCH, build={"jit": jit}))
+    assert (answer["unfixed"], [step["cause"] for step in answer["steps"]]) == ([], ["removed-api"])

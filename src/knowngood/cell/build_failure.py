@@ -63,7 +63,7 @@ def explain_failed_build(job: CellJob, workspace: Workspace, observed: Observati
         findings.append(explain_missing_header(error, snapshot) or logs.compile_error(error))
 
     if not findings:
-        return [_without_a_compiler_error(logs.last_error_line(lines))]
+        return [_without_a_compiler_error(logs.last_error_line(lines), context)]
     # A source that is not whole comes first, since no other version and no edit mends that.
     findings.sort(key=lambda finding: (finding.cause, finding.blame) != (Cause.SOURCE_MISSING, "source"))
     return logs.without_what_a_standard_causes(findings, _LIBRARY_HEADER)
@@ -110,7 +110,7 @@ def _unexplained_errors(output: list[str]) -> Iterator[str]:
             yield error
 
 
-def _without_a_compiler_error(last_line: str) -> Finding:
+def _without_a_compiler_error(last_line: str, context: Context) -> Finding:
     if known := names.explain_name(last_line):
         return known
     if module := re.search(r"No module named '([\w.]+)", last_line):
@@ -122,5 +122,7 @@ def _without_a_compiler_error(last_line: str) -> Finding:
         message = f"the build runs {name}, which a cell does not have"
         fix = "add its conda-forge package to `build.conda`"
         return Finding.of(Cause.COMPILE_ERROR, message, last_line, fix).but(program=name)
+    if skew := rules.version_skew([last_line], context):
+        return skew
     fix = "mend what this error names; `build.env` and `build.args` pass settings to the build"
     return Finding.of(Cause.COMPILE_ERROR, "the build stopped by itself, with no compiler error", last_line, fix)

@@ -214,19 +214,10 @@ def _explain_error(name: str, error: Failure, context: Context) -> list[Finding]
         return [Finding.of(Cause.TIMEOUT, message, fix="look for work that it does on import, such as a build")]
     if known := logs.explain_lines(error.text.splitlines(), context):
         return known
-    if skew := _version_skew(error, context):
+    if skew := rules.version_skew(error.text.splitlines(), context):
         return [skew]
     what_it_does = "crashes" if error.signal else "raises an error"
     return [Finding.of(Cause.IMPORT_ERROR, f"{name} {what_it_does} when it is loaded", shorten(error.text))]
-
-
-def _version_skew(error: Failure, context: Context) -> Finding | None:
-    """For example, the package's Python code uses a function that came with a later torch."""
-    for finding in rules.installation_errors(error.text.splitlines(), context):
-        if finding.cause == Cause.PACKAGE_VERSION_SKEW:
-            fix = "use the versions that it was written for, and name them in the package's own requirements"
-            return finding.but(fix=fix)
-    return None
 
 
 def _note_what_was_left_out(run: ImportRun, installed: InstalledBuild, observed: Observations) -> None:

@@ -55,6 +55,15 @@ def installation_errors(statements: list[str], context: Context) -> list[Finding
     return findings
 
 
+def version_skew(statements: list[str], context: Context) -> Finding | None:
+    """For a cell. For example, the package's Python code uses a function that came with a later torch."""
+    for finding in installation_errors(statements, context):
+        if finding.cause == Cause.PACKAGE_VERSION_SKEW:
+            fix = "use the versions that it was written for, and name them in the package's own requirements"
+            return finding.but(fix=fix)
+    return None
+
+
 def machine_fault(statements: list[str], context: Context) -> Finding | None:
     log = "\n".join(statements)
     for rule in _rules("machine_rules.toml"):
