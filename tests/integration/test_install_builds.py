@@ -82,6 +82,13 @@ def test_an_editable_install_runs_the_checkouts_python_and_keeps_an_older_build(
     assert (checkout / f"{library}.before-knowngood").read_text() == "mine"
 
 
+def test_a_source_whose_cutlass_code_is_switched_off_is_built_without_it(install, tmp_path):
+    code = f"#ifdef WITH_CUTLASS\n#include <cutlass/cutlass.h>\n#endif\n{module('toy')}"
+    folder = write_files(tmp_path / "toy", {"k.cu": code + unseen(), "setup.py": setup_py("toy", "toy")})
+    toy = install(folder)["packages"]["toy"]
+    assert (toy["verdict"], toy["ported"]) == ("loads", False)
+
+
 def test_an_edit_that_may_change_results_is_not_installed(venv, install, tmp_path):
     code = (
         module("toy")

@@ -43,11 +43,12 @@ def prove_build(job: CellJob, workspace: Workspace, observed: Observations) -> l
         return explain_failed_build(job, workspace, observed)
     for name in given_up:
         observed.note(f"{name} did not compile, and the build went on without it")
+    cutlass = job.planned.cell.axes.get("cutlass") if job.must_use_its_cutlass else None
     findings = (
         no_device_code,
         prove_compiler(job, workspace, observed),
         _prove_torch(workspace, compiled),
-        _prove_cutlass(workspace, job.planned.cell.axes.get("cutlass"), compiled),
+        _prove_cutlass(workspace, cutlass, compiled),
     )
     return [finding for finding in findings if finding]
 

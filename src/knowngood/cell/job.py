@@ -46,6 +46,7 @@ class CellJob:
     keep_samples: Callable[[KernelReport], None]
     compiled_before: Sequence[str] = ()  # the files of an earlier build of the project
     sanitizer: Callable[[], Path | None] = lambda: None  # installs its layer, and gives the folder
+    must_use_its_cutlass: bool = True  # `install` only offers one, and makes no claim about it
 
     def announce(self, step: str) -> None:
         self.progress.update(self.planned.cell.id, step)

@@ -99,6 +99,7 @@ class LocalWorker:
             store.keep_samples,
             compiled_before=earlier.compiled if earlier else self._last_compiled,
             sanitizer=session.sanitizer,
+            must_use_its_cutlass=not session.plan.project.copy_of,
         )
 
     def _run(self, planned: PlannedCell, start: BuildRecord) -> BuildRecord:
