@@ -14,10 +14,11 @@ import sys
 import warnings
 from pathlib import Path
 from types import ModuleType
-from typing import Iterator
+from typing import Iterable, Iterator
 
 _DOTTED = re.compile(r"\btorch(?:\.\w+)+")
-_IMPORTS_FROM_TORCH = re.compile(r"\bfrom torch\b")
+_NAMES_IT_ANEW = re.compile(r"\bfrom torch\b|\bimport torch[\w.]* as\b")
+_GUARDS = {"__name__", "hasattr", "TYPE_CHECKING"}
 _NOT_FOR_USERS = re.compile(r"(test|example|benchmark|script|tool)s?|test_\w+|setup|conftest|__main__")
 
 
@@ -37,24 +38,39 @@ def _names_what_torch_lacks(file: Path) -> bool:
         warnings.simplefilter("ignore")
         source = importlib.util.decode_source(file.read_bytes())
         # To parse each of a thousand files would take seconds.
-        if _IMPORTS_FROM_TORCH.search(source) or any(map(_is_lacking, _DOTTED.findall(source))):
-            return any(map(_is_lacking, _names_used_on_import(ast.parse(source))))
+        if _NAMES_IT_ANEW.search(source) or any(map(_is_lacking, _DOTTED.findall(source))):
+            return any(map(_is_lacking, _names_used_on_import(ast.parse(source), {})))
     return False
 
 
-def _names_used_on_import(node: ast.AST) -> Iterator[str]:
+def _names_used_on_import(node: ast.AST, imported: dict[str, str]) -> Iterator[str]:
+    """`imported` gathers the full name of what each name in the file stands for."""
     if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom) and not node.level:
-        yield from (f"{node.module}.{alias.name}" for alias in node.names if alias.name != "*")
+        for alias in node.names:
+            if alias.asname:
+                imported[alias.asname] = alias.name
+            yield alias.name
+    elif isinstance(node, ast.ImportFrom):
+        for alias in node.names:
+            if not node.level and alias.name != "*":
+                imported[alias.asname or alias.name] = f"{node.module}.{alias.name}"
+                yield f"{node.module}.{alias.name}"
     elif isinstance(node, ast.Attribute) and (name := _dotted_name(node)):
-        yield name
-    elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-        for part in [*node.decorator_list, node.args]:
-            yield from _names_used_on_import(part)
-    elif not isinstance(node, (ast.Try, ast.Lambda)):
-        for child in ast.iter_child_nodes(node):
-            yield from _names_used_on_import(child)
+        start, _, rest = name.partition(".")
+        yield f"{imported.get(start, start)}.{rest}"
+    else:
+        for part in _parts_that_may_raise_on_import(node):
+            yield from _names_used_on_import(part, imported)
+
+
+def _parts_that_may_raise_on_import(node: ast.AST) -> Iterable[ast.AST]:
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        return [*node.decorator_list, node.args]
+    if isinstance(node, ast.Try):
+        return [*node.handlers, *node.orelse, *node.finalbody]
+    if isinstance(node, ast.If) and any(getattr(part, "id", None) in _GUARDS for part in ast.walk(node.test)):
+        return []
+    return [] if isinstance(node, ast.Lambda) else ast.iter_child_nodes(node)
 
 
 def _dotted_name(node: ast.AST) -> str | None:

@@ -197,6 +197,20 @@ def test_with_no_torch_it_takes_the_newest_that_suits_the_gpu_and_every_package(
     assert versions(install("plain", "--dry-run")) == {"plain": "1"}
     assert versions(install("model", "--dry-run", "--gpu", "H100"))["torch"] == "2.8.0"
     assert versions(install("model", "--dry-run", "--gpu", "GTX 1080"))["torch"] == "2.7.1"
+    (finding,) = install("torch==2.8.0", "--dry-run", "--gpu", "GTX 1080", status=1)["findings"]
+    assert finding["message"] == "torch 2.8.0 holds no code for compute capability 6.1"
+
+
+def test_no_file_lands_outside_an_environment_whose_lib_is_a_link(env, publish, install, tmp_path):
+    elsewhere = tmp_path / "scratch"
+    elsewhere.mkdir()
+    (env / "lib").rename(elsewhere / "lib")
+    (env / "lib").symlink_to(elsewhere / "lib")
+    publish("maps", servers.wheel("maps", "1", {"maps.py": "", "maps-1.data/data/share/map.txt": ""}))
+    publish("plain", package("plain", "1"))
+    assert "leads through a link" in install("maps", status=1)["findings"][0]["message"]
+    assert versions(install("plain")) == {"plain": "1"}
+    assert [path.name for path in elsewhere.iterdir()] == ["lib"]
 
 
 def test_the_lines_for_a_uv_project_make_it_last(publish, own_index, tmp_path):

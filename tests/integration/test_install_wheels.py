@@ -199,26 +199,29 @@ def test_the_proof_sees_the_files_that_a_wheel_puts_outside_the_folder_of_packag
 
 def test_a_module_is_imported_by_the_name_that_another_packages_pth_file_gives_it(server, install):
     inner = {"dsl/packages/tiles/__init__.py": "assert __name__ == 'tiles'"}
-    server.serve_project("/simple", "dsl-libs", dict([servers.wheel("dsl_libs", "1", inner)]))
-    server.serve_project("/simple", "dsl", dict([servers.wheel("dsl", "1", {"dsl.pth": "dsl/packages"})]))
-    assert install("dsl", "dsl-libs")["packages"]["dsl-libs"]["verdict"] == "loads"
+    server.serve_project("/simple", "dsl-libs", dict([servers.wheel("dsl_libs", "1", inner, requires=["dsl"])]))
+    paths = {"1": "dsl/packages", "2": "dsl/elsewhere"}
+    server.serve_project("/simple", "dsl", dict(servers.wheel("dsl", v, {"dsl.pth": paths[v]}) for v in paths))
+    assert install("dsl==1", "dsl-libs")["packages"]["dsl-libs"]["verdict"] == "loads"
+    assert "tiles would no longer be on Python's path" in install("dsl==2", status=1)["findings"][0]["message"]
 
 
 def test_a_module_that_the_import_leaves_out_is_named_if_it_needs_another_torch(server, install, tmp_path):
     files = {
         "quiet/__init__.py": "",
-        "quiet/model.py": "import torch\n@torch.jit.no_such_decorator\ndef step(): pass",
+        "quiet/model.py": "from torch import jit as j\n@j.no_such_decorator\ndef step(): pass",
         "quiet/layers/old.py": "from torch._six import inf",
         "quiet/guarded.py": "import torch\nif torch.__version__ < '1': torch.no_such_function()",
         "quiet/late.py": "import torch\ndef step(): torch.no_such_function()",
         "quiet/extra.py": "import an_extra, torch._six",
-        "quiet/train.py": f"import torch; open({str(tmp_path / 'trained')!r}, 'w')",
+        "quiet/train.py": f"open({str(tmp_path / 'trained')!r}, 'w')\nif __name__ == '__main__': import torch._six",
         "quiet/tests/test_model.py": "import torch._six",
     }
     server.serve_project("/simple", "quiet", dict([servers.wheel("quiet", "1", files, requires=["torch"])]))
     package = install("quiet")["packages"]["quiet"]
     lacking = "ModuleNotFoundError: No module named 'torch._six'"
-    assert package["notes"] == [f"it imports without quiet.layers.old, quiet.model, which would fail: {lacking}"]
+    failing = "quiet.layers.old, quiet.model"
+    assert package["notes"] == [f"it imports without {failing}, which would fail, the first with {lacking}"]
     assert not (tmp_path / "trained").exists()
 
 

@@ -40,6 +40,7 @@ def test_install_names_a_library_that_only_the_first_use_needs(venv, extensions,
         "video": {"video/core4.so": needing("libavutil.so.2"), "video/core5.so": needing("libavutil.so.3")},
         "served": {"served/core4.so": needing(), "served/core5.so": needing("libavutil.so.3")},
     }
+    variants["served"]["served/libops_rocm72.so"] = needing("libhipblas.so.3")
     for name, more in variants.items():
         server.serve_project("/simple", name, dict([extensions.wheel(name, "1", FROM_2_3_TO_2_7, more=more)]))
     (note,) = installing.install(venv.folder, "video", "served", "--engine", "host", variables=own_index)["notes"]

@@ -1,5 +1,6 @@
 """From a package's load check to its findings, which name it and agree on one fix."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,8 @@ from knowngood.versions import TorchVersion
 OF_THE_PAIR = (Cause.TORCH_VERSION_SKEW, Cause.CXX11_ABI, Cause.TORCH_CPU_BUILD, Cause.CUDA_RUNTIME_TOO_OLD)
 _SHOWN_OPTIONAL = 3
 _SHOWN_UNREAD = 12
+
+_FOR_ANOTHER_MAKERS_GPUS = re.compile(r"[_-](rocm|hip|xpu|sycl)[\d_]*\.")
 
 
 class PackageFinding(Finding):
@@ -78,6 +81,8 @@ def lacked_by_optional_parts(examined: LoadCheck) -> list[Finding]:
         return []
     findings: dict[str, Finding] = {}
     for part in parts_without_their_libraries(examined.attempts):
+        if _FOR_ANOTHER_MAKERS_GPUS.search(Path(part.file).name):
+            continue
         for library in part.outside_libraries:
             findings.setdefault(library, explain_library(library, part.file, examined.host.context))
     return list(findings.values())

@@ -182,7 +182,8 @@ def _record(proof: Proof, name: str, status: PackageStatus | None, outcomes: Seq
         unusable = [item for outcome in outcomes if isinstance(outcome, Imported) for item in outcome.unusable.items()]
         if unusable:
             names = first_few([module for module, _ in unusable])
-            proof.notes[name] = f"it imports without {names}, which would fail: {_error_line(unusable[0][1].text)}"
+            fail = "would fail, the first with" if len(unusable) > 1 else "would fail:"
+            proof.notes[name] = f"it imports without {names}, which {fail} {_error_line(unusable[0][1].text)}"
 
 
 def explain_failure(name: str, error: str, environment: Environment) -> list[Finding]:

@@ -3,8 +3,10 @@
 import contextlib
 
 from knowngood.atlas.ports import ported_release
+from knowngood.environment.distributions import Distribution
 from knowngood.errors import UsageError
 from knowngood.install.build_settings import atlas_entry_for
+from knowngood.own_files import PATCH
 from knowngood.resolve.builds import needs_the_port
 from knowngood.resolve.plan import OriginKind, SourcePackage
 from knowngood.results.atlas import PORT, Atlas, find_package
@@ -16,6 +18,14 @@ from knowngood.versions import TorchVersion
 def needs_the_atlas_port(source: SourcePackage, torch: TorchVersion | None, atlas: Atlas) -> bool:
     entry = atlas_entry_for(source.name, source.version, atlas)
     return needs_the_port(source.name, source.version, source.origin, torch, entry)
+
+
+def lacks_the_atlas_port(installed: Distribution, torch: TorchVersion | None, atlas: Atlas) -> bool:
+    """pip installs a package that compiles on first use with any torch, also one for which it needs our patch."""
+    entry = atlas_entry_for(installed.name, installed.version, atlas)
+    if not (entry and entry.installation.builds_on_first_use) or installed.read(PATCH):
+        return False
+    return needs_the_port(installed.name, installed.version, installed.origin, torch, entry)
 
 
 def atlas_port_of(source: SourcePackage, atlas: Atlas) -> tuple[Patch, Snapshot] | None:

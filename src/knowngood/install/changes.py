@@ -55,6 +55,8 @@ def changes_for(
             _place_in_checkout(package, package.editable, environment, changes)
         for name, file in package.files.items():
             target = Path(os.path.normpath(site / name))
+            if not target.is_relative_to(site):
+                _require_its_usual_place(package.name, name, target, environment)
             if target not in replaced and target.is_file() and not filecmp.cmp(target, file, shallow=False):
                 _overwrite(target, package.name, owners.get(target), changes)
             changes.added[target] = file
@@ -85,6 +87,15 @@ def _recorded(distribution: Distribution) -> Iterator[Path]:
             yield Path(os.path.normpath(os.path.join(site, row[0])))
     for line in distribution.read("installed-files.txt").splitlines():  # of an old pip
         yield Path(os.path.normpath(f"{distribution.info}/{line}"))
+
+
+def _require_its_usual_place(package: str, name: str, target: Path, environment: Environment) -> None:
+    """A script or a data file is named from the folder of packages, so behind a link it would land anywhere."""
+    folder = environment.imports.install_folder
+    if Path(os.path.normpath(f"{folder}/{name}")).resolve() != target.resolve():
+        message = f"{folder} leads through a link, so {package} would put a file outside the environment: {target}"
+        fix = "link the environment's whole folder, and no part of it"
+        raise CannotInstallError.of(Cause.UNAVAILABLE, message, fix)
 
 
 def files_of(distribution: Distribution, environment: Environment) -> list[Path]:

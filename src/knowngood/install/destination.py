@@ -5,15 +5,20 @@ import os
 import re
 from pathlib import Path
 
+from knowngood.causes import Cause
 from knowngood.config.values import normalize
 from knowngood.environment.environment import find_interpreter
 from knowngood.errors import UsageError
+from knowngood.install.outcome import CannotInstallError
 from knowngood.layers import system
 from knowngood.messages import Interpreter
 from knowngood.plan.rules import DEFAULT_ARCH
 from knowngood.progress import Progress
+from knowngood.resolve.plan import InstallPlan
+from knowngood.resolve.target import Target
+from knowngood.resolve.torch_builds import cuda_of, suits_the_machine
 from knowngood.results.gpus import gpu_capability
-from knowngood.versions import ArchList
+from knowngood.versions import ArchList, TorchVersion
 
 _MOST_ANCESTORS = 4  # a shell or two lie between a notebook's kernel and us
 
@@ -69,6 +74,23 @@ class Gpus:
     def say_if_guessed(self, progress: Progress) -> None:
         if self.guess:
             progress.note(self.guess)
+
+    def say_if_missed_by(self, torch: TorchVersion, progress: Progress) -> None:
+        if problem := self._missed_by(torch):
+            progress.note(f"your {problem}. It stays, unless you name another torch")
+
+    def require_code_in_new_torch(self, plan: InstallPlan) -> None:
+        """One that the user has pinned is taken whatever its GPUs."""
+        for package in plan.packages:
+            if package.name == "torch" and (problem := self._missed_by(TorchVersion.parse(str(package.version)))):
+                fix = "ask for `torch` with no version, which takes one that suits it; or name your GPU with --gpu"
+                raise CannotInstallError.of(Cause.NO_KERNEL_IMAGE, problem, fix)
+
+    def _missed_by(self, torch: TorchVersion) -> str | None:
+        if self.guess or not (torch.is_official_release and cuda_of(torch)):
+            return None
+        missed = [gpu for gpu in self.capabilities if not suits_the_machine(torch, Target(gpu=gpu))]
+        return f"torch {torch} holds no code for compute capability {', '.join(missed)}" if missed else None
 
 
 def _archs_of(name: str) -> str:

@@ -17,6 +17,7 @@ from knowngood.fetch.logins import hide_logins
 from knowngood.fetch.wheel_parts import metadata_of
 from knowngood.finding import Finding
 from knowngood.install.arguments import Wishes
+from knowngood.install.atlas_port import lacks_the_atlas_port
 from knowngood.install.destination import Gpus
 from knowngood.install.outcome import CannotInstallError, wrong_hash
 from knowngood.install.projects import Projects
@@ -104,6 +105,7 @@ class InstallPlanner:
             raise CannotInstallError(*map(_finding_of, resolved.conflicts))
         if self._adds_undeclared_needs(resolved.plan):
             return self.plan()
+        self._gpus.require_code_in_new_torch(resolved.plan)
         for package in resolved.plan.builds:  # uv holds the wheels to theirs
             hashes = self.hashes.get(package.name)
             if hashes and package.source and package.source.sha256 not in hashes:
@@ -122,18 +124,21 @@ class InstallPlanner:
         return request != before
 
     def _is_unfit(self, name: str) -> bool:
-        """Whether what is installed has lost a part, or has no code for a GPU that was named."""
+        """Whether what is installed lacks a part, the atlas's port, or code for a GPU that was named."""
         distribution = self._environment.distributions.get(name)
         if not distribution or name == "torch":
             return False
         status = next((status for status in self._environment.packages if status.name == name), None)
         lacks_a_gpu = status and self._gpus.are_named and gpus_without_code(status, self._gpus.capabilities)
-        return bool(lacks_a_gpu or distribution.lost_init_files)
+        lacks_a_port = lacks_the_atlas_port(distribution, self._environment.host.torch, self._atlas)
+        return bool(lacks_a_gpu or lacks_a_port or distribution.lost_init_files)
 
     def _the_resolver(self) -> InstallResolver:
         if not self._resolver:
             state = self._environment.state()
             self._gpus.say_if_guessed(self._progress)
+            if state.target.torch and not self._request.may_move_torch:
+                self._gpus.say_if_missed_by(state.target.torch, self._progress)
             first, *others = self._gpus.capabilities
             is_for_the_cpu = state.target.torch and state.target.torch.is_cpu and not self._request.may_move_torch
             if not is_for_the_cpu:

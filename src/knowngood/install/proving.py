@@ -62,6 +62,11 @@ def prove(
             proof.failures[name] = _explain(name, error, trial, is_new=name in new)
             if missing := MISSING_MODULE.match(error):
                 proof.missing_modules[name] = missing[1]
+    for name, module in _lost_modules(original, trial, bystanders):
+        error = f"ModuleNotFoundError: No module named '{module}'"
+        message = f"{name} imports now, and would not after this: {module} would no longer be on Python's path"
+        fix = f"upgrade {name} in the same command"
+        proof.failures[name] = [Finding.of(Cause.IMPORT_ERROR, message, error, fix)]
     for name, finding in _lacking_gpu_code(trial, changed, workshop.gpus.capabilities):
         proof.failures.setdefault(name, []).append(finding)
     return proof
@@ -85,6 +90,15 @@ def _could_break(trial: Environment, changed: Collection[str], overwritten: Coll
         queue += [requirer for requirer in requirers.get(name, []) if requirer not in queue]
     affected.update(queue)
     return sorted(name for name in affected if name in trial.distributions and not is_cuda_wheel(name))
+
+
+def _lost_modules(original: Environment, trial: Environment, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """As when another package's .pth file changes. The proof would then import them under some other name."""
+    for name in names:
+        if name in original.distributions:
+            for module in original.distributions[name].modules.keys() - trial.distributions[name].modules.keys():
+                if original.imports.find(module) and not trial.imports.find(module):
+                    yield name, module
 
 
 def _imports(trial: Environment, importer: str, name: str) -> bool:
