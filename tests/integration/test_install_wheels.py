@@ -1,6 +1,8 @@
 """`install` beside the real torch: which wheel it takes, and from where."""
 
+import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -153,6 +155,30 @@ except OSError: raise ImportError("it has no kernels") from None
         assert answer["packages"]["shy"]["verdict"] == verdict
     else:
         assert "broken" in answer["findings"][0]["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("then", "status"), [("ctypes.CDLL('libnowhere.so.1')", 1), ("import absent", 1), ("raise OSError('code 34')", 0)]
+)
+def test_the_lack_of_the_driver_hides_no_other_lack(extensions, server, install, then, status):
+    code = f"import ctypes, torch; ctypes.CDLL(__path__[0] + '/_C.so')\n{then}"
+    files = {"eager/__init__.py": code, "eager/_C.so": extensions.library(FITS, "libcuda.so.1")}
+    server.serve_project("/simple", "eager", dict([servers.wheel("eager", "1", files, TAG, ["torch"])]))
+    install("eager", status=status)
+
+
+def test_curand_is_added_for_a_package_that_counts_on_torch_to_bring_it(venv, server, install):
+    shutil.rmtree(next(venv.site.glob("nvidia_curand_cu12-*.dist-info")))
+    metadata = next(venv.site.glob("torch-*.dist-info/METADATA"))
+    metadata.write_text(re.sub(r"Requires-Dist: nvidia-curand.*\n", "", metadata.read_text()))
+    code = "import os, sys\nif not os.path.exists(sys.prefix + '/lib/curand'):\n"
+    code += "    raise RuntimeError('curand shared object not found.')"
+    library = servers.wheel("nvidia_curand_cu12", "10", {"nvidia_curand_cu12-10.data/data/lib/curand": ""})
+    server.serve_project("/simple", "nvidia-curand-cu12", dict([library]))
+    server.serve_project(
+        "/simple", "noise", dict([servers.wheel("noise", "1", {"noise.py": code}, requires=["torch"])])
+    )
+    assert versions(install("noise")) == {"noise": "1", "nvidia-curand-cu12": "10"}
 
 
 @pytest.mark.parametrize(("lacking", "status"), [("libcudnn.so.8", 0), ("libcudart.so.11.0", 1)])

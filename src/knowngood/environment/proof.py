@@ -48,6 +48,7 @@ from knowngood.run.cache_cleanup import live_scratch
 
 NEEDS_A_GPU = "it needs a GPU to be imported"
 MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
+_LACKS_A_PART = re.compile(r"cannot open shared object|shared object not found|undefined symbol|No module named")
 _FIRST_ON_THE_PATH = "first"  # a folder that holds nothing but a script of ours
 _LONGEST_ERROR = 300
 _FIRST_USE = "knowngood_first_use"
@@ -74,7 +75,7 @@ def prove(environment: Environment, plan: InstallPlan | None, wanted: EngineName
         else:
             progress.update("the plan", "importing each package")
             proof = import_packages(changed, [status.name for status in changed.packages], engine, scratch / "work")
-            proof = excusing_the_driver(proof, changed, engine, scratch / "work", progress)
+            proof = retried_with_the_stub(proof, changed, engine, scratch / "work", progress)
             # A package is no longer listed if the change removed it, or removed its libraries.
             for name in {status.name for status in environment.packages} - {each.name for each in changed.packages}:
                 proof.not_tried[name] = "in the copy, nothing of it links against torch or CUDA"
@@ -134,20 +135,29 @@ def import_packages(
     return proof
 
 
-def excusing_the_driver(
+def retried_with_the_stub(
     proof: Proof, environment: Environment, engine: Engine, work: Path, progress: Progress
 ) -> Proof:
-    """A package that fails here, and not with NVIDIA's stub for a driver, counts as one that needs a GPU."""
-    if not (proof.failed and lacks_the_driver(environment)):
+    """NVIDIA's stub stands in for a driver that this machine lacks.
+
+    A package that failed, and imports with the stub, counts as one that needs a GPU. One that stopped at the driver
+    fails if it then lacks something else. Any other error of it may be the stub's doing.
+    """
+    waiting = [name for name, reason in proof.not_tried.items() if reason == NEEDS_A_GPU]
+    if not ((proof.failed or waiting) and lacks_the_driver(environment)):
         return proof
     try:
         stubs = stubs_in(work / "driver", progress)
     except UnavailableError as error:
-        progress.note(f"an import may fail only because this machine has no NVIDIA driver; {error.message}")
+        if proof.failed:
+            progress.note(f"an import may fail only because this machine has no NVIDIA driver; {error.message}")
         return proof
-    again = import_packages(environment, list(proof.failed), engine, work, stubs=stubs)
-    excused = {name: NEEDS_A_GPU for name in proof.failed if name not in again.failed}
-    return replace(proof, failed=again.failed, not_tried=proof.not_tried | excused)
+    again = import_packages(environment, [*proof.failed, *waiting], engine, work, stubs=stubs)
+    failed = {
+        name: error for name, error in again.failed.items() if name in proof.failed or _LACKS_A_PART.search(error)
+    }
+    not_tried = proof.not_tried | dict.fromkeys(proof.failed, NEEDS_A_GPU)
+    return replace(proof, failed=failed, not_tried={name: why for name, why in not_tried.items() if name not in failed})
 
 
 def _try_imports(

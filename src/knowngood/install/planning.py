@@ -191,8 +191,12 @@ class InstallPlanner:
             if wanted and wanted not in map(str, request.requirements):
                 self._progress.note(f"{name} imports {module} and does not declare it, so {wanted} is added")
                 request = replace(request, requirements=[*request.requirements, Requirement(wanted)])
+        for name, wanted in proof.missing_cuda_wheels.items():
+            if wanted not in map(str, request.requirements):
+                self._progress.note(f"{name} needs {wanted} and does not declare it, so that is added")
+                request = replace(request, requirements=[*request.requirements, Requirement(wanted)])
         for package in plan.wheels:
-            if package.name not in proof.failures or package.name in proof.missing_modules:
+            if package.name not in proof.failures or package.name in proof.missing_modules | proof.missing_cuda_wheels:
                 continue
             if package.supplier and package.wheel:
                 reason = proof.failures[package.name][0].message

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 
 from knowngood.binary.archs import package_runs_on
 from knowngood.causes import Cause
-from knowngood.data.cuda_wheels import is_cuda_wheel
+from knowngood.data.cuda_wheels import is_cuda_wheel, wheel_that_mends
 from knowngood.environment import hardware
 from knowngood.environment.checkup import Proof
 from knowngood.environment.environment import Environment
 from knowngood.environment.proof import (
     MISSING_MODULE,
     NEEDS_A_GPU,
-    excusing_the_driver,
     explain_failure,
     import_packages,
+    retried_with_the_stub,
 )
 from knowngood.errors import UnavailableError
 from knowngood.finding import Finding
@@ -32,6 +32,7 @@ class InstallProof:
     failures: dict[str, list[Finding]] = field(default_factory=dict)  # by package: why the change can't be made
     missing_modules: dict[str, str] = field(default_factory=dict)  # by package
     need_torch_first: Sequence[str] = ()
+    missing_cuda_wheels: dict[str, str] = field(default_factory=dict)  # by package
 
 
 def prove(
@@ -62,6 +63,9 @@ def prove(
             proof.failures[name] = _explain(name, error, trial, is_new=name in new)
             if missing := MISSING_MODULE.match(error):
                 proof.missing_modules[name] = missing[1]
+            wheel = wheel_that_mends(error, trial.python.torch_cuda)
+            if wheel and wheel not in trial.distributions:
+                proof.missing_cuda_wheels[name] = wheel
     for name, module in _lost_modules(original, trial, bystanders):
         error = f"ModuleNotFoundError: No module named '{module}'"
         message = f"{name} imports now, and would not after this: {module} would no longer be on Python's path"
@@ -115,7 +119,7 @@ def _import(
         names = list(dict.fromkeys(["torch", *names]))
     work = workshop.scratch / f"proof-{label}" / "work"
     proof = import_packages(environment, names, workshop.engine, work, searched=searched)
-    proof = excusing_the_driver(proof, environment, workshop.engine, work, workshop.progress)
+    proof = retried_with_the_stub(proof, environment, workshop.engine, work, workshop.progress)
     waiting = [name for name, reason in proof.not_tried.items() if reason == NEEDS_A_GPU]
     if not (waiting and workshop.gpus.here):
         return proof
