@@ -17,3 +17,8 @@ build:
     - name: "rwkv6"
       sources: ["src/rwkv/cuda/rwkv6_op.cpp", "src/rwkv/cuda/rwkv6.cu"]
       cuda_cflags: ["-res-usage", "--use_fast_math", "-O3", "-Xptxas -O3", "--extra-device-vectorization", "-D_N_=64", "-D_T_=4096"]
+    - run: "import sys; sys.path.insert(0, 'src'); import rwkv.model"  # `import rwkv` runs none of its code
+profiles:
+  ported:
+    patches:
+      - port.json
