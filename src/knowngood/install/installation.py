@@ -25,6 +25,7 @@ from knowngood.install.arguments import Wishes
 from knowngood.install.building import Builder
 from knowngood.install.changes import changes_for
 from knowngood.install.destination import Gpus
+from knowngood.install.dropped_calls import notes_on_dropped_calls
 from knowngood.install.editable import make_editable
 from knowngood.install.outcome import CannotInstallError, InstallOutcome
 from knowngood.install.patches import leave_patch, refuse_unverified_edits
@@ -200,6 +201,7 @@ class _Installation:
 
         outcome = summary.of_installation(plan, asked, delivery.built, proof, checked, environment, self._atlas)
         notes += libraries.notes_on_optional_parts(asked)
+        notes += notes_on_dropped_calls(after, asked)
         notes += summary.notes_on(changes)
         notes += summary.notes_on_uv_project(plan, asked, delivery.built, environment)
         if plan:

@@ -37,7 +37,9 @@ def propose(attempt: FailedBuild) -> Iterator[Step]:
         if edits:
             why = f"{finding.name} is gone; take TorchScript's functions from the modules that define them"
             # Code that replaces one of them would now change it for torch's own modules too.
-            replaces_one = any(not isinstance(use.ctx, ast.Load) for code in scripts for use in _uses(code))
+            replaces_one = any(
+                not isinstance(use.ctx, ast.Load) for code in scripts for use in uses_of_dropped_names(code)
+            )
             yield Step(Cause.REMOVED_API, why, edits, may_change_results=replaces_one, ends=same_as(finding))
 
 
@@ -55,7 +57,7 @@ def _spellings_of_jit(code: PythonCode) -> set[str]:
     return spellings
 
 
-def _uses(code: PythonCode) -> Iterator[ast.Attribute]:
+def uses_of_dropped_names(code: PythonCode) -> Iterator[ast.Attribute]:
     spellings = _spellings_of_jit(code)
     for node in code.nodes:
         if isinstance(node, ast.Attribute) and node.attr in _HOMES and (jit := ast.unparse(node.value)) in spellings:
@@ -86,7 +88,7 @@ def _has_a_fallback(node: ast.AST, code: PythonCode) -> bool:
 
 
 def _in_attributes(code: PythonCode) -> Iterator[Edit]:
-    for use in _uses(code):
+    for use in uses_of_dropped_names(code):
         _, end = code.span(use)
         start = end - len(use.attr)
         yield Edit(code.path, start, start, f"{_HOMES[use.attr]}.")
