@@ -19,6 +19,7 @@ FORMAT = 1
 StageName = Literal["build", "symbols", "import", "kernels"]
 STAGES: tuple[StageName, ...] = ("build", "symbols", "import", "kernels")
 Status = Literal["passed", "failed", "not-run"]
+DeviceCode = Literal["linked", "files", "none"]
 
 # The built-in axes in id order, each with its prefix in an id. The user's own follow, by name.
 AXES = {

@@ -209,14 +209,13 @@ def test_a_dependency_that_came_with_a_green_result_of_the_atlas_may_fail(extens
 def test_the_proof_sees_the_files_that_a_wheel_puts_outside_the_folder_of_packages(venv, server, install):
     own = venv.folder / "share/own"
     write_files(own, {"notes.txt": "mine"})
-    for version in "12":
-        files = {f"parts-{version}.data/data/{folder}/part{version}": "" for folder in ("lib", "share/own", "etc")}
-        server.serve_project("/simple", "parts", dict([servers.wheel("parts", version, files)]))
-        if version == "1":
-            reads = "".join(f"open(sys.prefix + '/{name}')\n" for name in ("lib/part1", "share/own/part1", "etc/part1"))
-            code = {"model.py": f"import sys\n{reads}open(sys.prefix + '/share/own/notes.txt')"}
-            server.serve_project("/simple", "model", dict([servers.wheel("model", "1", code, requires=["parts"])]))
-            assert install("model")["packages"]["model"]["verdict"] == "loads"
+    folders = ("lib", "share/own", "etc")
+    parts = [servers.wheel("parts", v, {f"parts-{v}.data/data/{each}/part{v}": "" for each in folders}) for v in "12"]
+    server.serve_project("/simple", "parts", dict(parts))
+    needed = ["share/own/notes.txt", *(f"{folder}/part1" for folder in folders)]
+    code = {"model.py": f"import sys\nfor name in {needed}: open(sys.prefix + '/' + name)"}
+    server.serve_project("/simple", "model", dict([servers.wheel("model", "1", code, requires=["parts"])]))
+    assert install("model", "parts==1")["packages"]["model"]["verdict"] == "loads"
     answer = install("parts==2", status=1)
     assert "model 1 imports now, and would not after this" in answer["findings"][0]["message"]
     assert sorted(path.name for path in own.iterdir()) == ["notes.txt", "part1"]

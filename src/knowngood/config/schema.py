@@ -13,7 +13,7 @@ from pydantic_core import PydanticCustomError
 
 from knowngood.causes import CAUSES
 from knowngood.config import values
-from knowngood.model import AXES
+from knowngood.model import AXES, DeviceCode
 
 OFF = "none"
 
@@ -221,7 +221,7 @@ class Build(Section):
     requires: Requirements = []
     conda: Annotated[list[Annotated[str, Field(pattern=r"^[\w.-]+[\w.*=<>!,| ]*$")]], OneOrMore] = []
     args: Texts = []
-    device_code: Literal["linked", "files", "none"] = "linked"
+    device_code: DeviceCode = "linked"
     imports: Annotated[list[Annotated[str, Field(pattern=r"^[^\W\d]\w*(\.\w+)*$")]], OneOrMore] | None = None
     prebuilt: bool = False
     lean: bool = False

@@ -14,7 +14,6 @@ from knowngood.layers import system
 from knowngood.messages import Interpreter
 from knowngood.plan.rules import DEFAULT_ARCH
 from knowngood.progress import Progress
-from knowngood.resolve.plan import InstallPlan
 from knowngood.resolve.target import Target
 from knowngood.resolve.torch_builds import cuda_of, suits_the_machine
 from knowngood.results.gpus import gpu_capability
@@ -79,12 +78,10 @@ class Gpus:
         if problem := self._missed_by(torch):
             progress.note(f"your {problem}. It stays, unless you name another torch")
 
-    def require_code_in_new_torch(self, plan: InstallPlan) -> None:
-        """One that the user has pinned is taken whatever its GPUs."""
-        for package in plan.packages:
-            if package.name == "torch" and (problem := self._missed_by(TorchVersion.parse(str(package.version)))):
-                fix = "ask for `torch` with no version, which takes one that suits it; or name your GPU with --gpu"
-                raise CannotInstallError.of(Cause.NO_KERNEL_IMAGE, problem, fix)
+    def require_code_in(self, torch: TorchVersion) -> None:
+        if problem := self._missed_by(torch):
+            fix = "ask for `torch` with no version, which takes one that suits it; or name your GPU with --gpu"
+            raise CannotInstallError.of(Cause.NO_KERNEL_IMAGE, problem, fix)
 
     def _missed_by(self, torch: TorchVersion) -> str | None:
         if self.guess or not (torch.is_official_release and cuda_of(torch)):

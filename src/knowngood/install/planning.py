@@ -105,7 +105,8 @@ class InstallPlanner:
             raise CannotInstallError(*map(_finding_of, resolved.conflicts))
         if self._adds_undeclared_needs(resolved.plan):
             return self.plan()
-        self._gpus.require_code_in_new_torch(resolved.plan)
+        if torch := resolved.plan.new_torch:  # the resolver takes a pinned one whatever its GPUs
+            self._gpus.require_code_in(torch)
         for package in resolved.plan.builds:  # uv holds the wheels to theirs
             hashes = self.hashes.get(package.name)
             if hashes and package.source and package.source.sha256 not in hashes:
@@ -114,14 +115,16 @@ class InstallPlanner:
 
     def _adds_undeclared_needs(self, plan: InstallPlan) -> bool:
         """Before anything is built, and so for a dry run too."""
-        before = request = self._request
+        before = self._request
         for package in plan.packages:
             for need in packages.named(package.name).undeclared_needs(str(package.version)):
-                if need not in map(str, request.requirements):
-                    self._progress.note(f"{package.name} needs {need} and does not declare it, so that is added")
-                    request = replace(request, requirements=[*request.requirements, Requirement(need)])
-        self._request = request
-        return request != before
+                self._add(need, f"{package.name} needs {need} and does not declare it, so that is added")
+        return self._request != before
+
+    def _add(self, requirement: str, note: str) -> None:
+        if requirement not in map(str, self._request.requirements):
+            self._progress.note(note)
+            self._request = replace(self._request, requirements=[*self._request.requirements, Requirement(requirement)])
 
     def _is_unfit(self, name: str) -> bool:
         """Whether what is installed lacks a part, the atlas's port, or code for a GPU that was named."""
@@ -184,17 +187,15 @@ class InstallPlanner:
 
     def learn_from(self, proof: InstallProof, plan: InstallPlan, trial: Environment) -> bool:
         """Whether another plan may pass where this one failed."""
-        before = request = self._request
-        extensions = {status.name for status in trial.packages}
+        before = self._request
         for name, module in proof.missing_modules.items():
-            wanted = _OFTEN_UNDECLARED.get(module)
-            if wanted and wanted not in map(str, request.requirements):
-                self._progress.note(f"{name} imports {module} and does not declare it, so {wanted} is added")
-                request = replace(request, requirements=[*request.requirements, Requirement(wanted)])
+            if wanted := _OFTEN_UNDECLARED.get(module):
+                self._add(wanted, f"{name} imports {module} and does not declare it, so {wanted} is added")
         for name, wanted in proof.missing_cuda_wheels.items():
-            if wanted not in map(str, request.requirements):
-                self._progress.note(f"{name} needs {wanted} and does not declare it, so that is added")
-                request = replace(request, requirements=[*request.requirements, Requirement(wanted)])
+            self._add(wanted, f"{name} needs {wanted} and does not declare it, so that is added")
+
+        request = self._request
+        extensions = {status.name for status in trial.packages}
         for package in plan.wheels:
             if package.name not in proof.failures or package.name in proof.missing_modules | proof.missing_cuda_wheels:
                 continue

@@ -22,12 +22,11 @@ from knowngood.resolve.plan import InstallPlan, OriginKind, PlannedPackage
 from knowngood.resolve.uv_project import project_folder_of
 from knowngood.results.atlas import Atlas
 from knowngood.verdicts import Verdict
-from knowngood.versions import TorchVersion
 
 
 def of_plan(plan: InstallPlan, asked: Collection[str], environment: Environment, atlas: Atlas) -> InstallOutcome:
-    planned = {package.name: package for package in plan.packages}
-    torch = TorchVersion.parse(str(planned["torch"].version)) if "torch" in planned else environment.host.torch
+    planned = {package.name for package in plan.packages}
+    torch = plan.new_torch or environment.host.torch
     outcomes = []
     for package in plan.packages:
         is_ported = bool(package.source and needs_the_atlas_port(package.source, torch, atlas))

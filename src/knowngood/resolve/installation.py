@@ -77,9 +77,8 @@ class InstallResolver:
         return Additions(request, self._environment, self._chooser, self._dependencies, host, base).plan()
 
     def _host_after(self, plan: InstallPlan) -> Host:
-        for package in plan.packages:
-            if package.name == "torch" and package.version:
-                return AssumedHost(TorchVersion.parse(package.version), self._environment.python)
+        if torch := plan.new_torch:
+            return AssumedHost(torch, self._environment.python)
         environment = self._environment
         if environment.torch and environment.torch.loads is False:  # it will, once its CUDA wheels are back
             return AssumedHost(environment.host.torch, environment.python)

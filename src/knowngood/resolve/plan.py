@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from knowngood.data.wheel_sources import WheelSource
 from knowngood.fetch.index import IndexFile
 from knowngood.sources.snapshot import Snapshot
+from knowngood.versions import TorchVersion
 
 
 class OriginKind(StrEnum):
@@ -107,6 +108,13 @@ class InstallPlan:
 
     def __bool__(self) -> bool:
         return bool(self.packages or self.remove) or self.search_path is not None
+
+    @property
+    def new_torch(self) -> TorchVersion | None:
+        for package in self.packages:
+            if package.name == "torch" and package.version:
+                return TorchVersion.parse(package.version)
+        return None
 
     @property
     def wheels(self) -> list[PlannedPackage]:

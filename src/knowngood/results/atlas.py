@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -18,7 +18,7 @@ from knowngood.data.packages import named
 from knowngood.errors import UsageError
 from knowngood.files import parse_json_document
 from knowngood.frozen import Frozen
-from knowngood.model import FROM_THE_CELL, NOT_TRIED, ON_ANOTHER_TORCH, CellResult, Results, Untested
+from knowngood.model import FROM_THE_CELL, NOT_TRIED, ON_ANOTHER_TORCH, CellResult, DeviceCode, Results, Untested
 from knowngood.platforms import judged
 from knowngood.redaction import Secrets
 from knowngood.requirements import allows
@@ -49,7 +49,7 @@ class Installation(Frozen):
     conda: list[str] = []
     env: dict[str, str] = {}
     args: list[str] = []
-    device_code: Literal["linked", "files", "none"] = "linked"
+    device_code: DeviceCode = "linked"
     imports: list[str] | None = None
 
     @property

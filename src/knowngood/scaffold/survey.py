@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from knowngood.model import DeviceCode
+
 Kind = Literal["wheel", "jit", "make", "cmake"]
 # Folders whose code a project's usual build leaves alone.
 ASIDE = re.compile(r"(?i)(^|/)(tests?|examples?|samples?|demos?|bench(marks?)?|docs?|hip|rocm)/")
@@ -19,7 +21,7 @@ class Survey:
     has_own_cutlass: bool = False
     cutlass_variable: str | None = None
     arch: str | None = None
-    device_code: Literal["linked", "files", "none"] = "linked"
+    device_code: DeviceCode = "linked"
     env: dict[str, str] = field(default_factory=dict)
     args: list[str] = field(default_factory=list)
     may_hide_a_switch: bool = False  # its CUDA code stands behind a condition that reading can't work out
