@@ -22,7 +22,7 @@ def notes_on_dropped_calls(trial: Environment, asked: Collection[str]) -> list[s
     for name in asked:
         if name != "torch" and name in trial.copies and (files := _files_that_call_it(trial.copies[name])):
             calls = f"{name} calls TorchScript in {first_few(files)}, and torch {torch.release} has dropped that"
-            notes.append(f"{calls}. If your program reaches such a call, install torch==2.15.0 with it")
+            notes.append(f"{calls}. If your program reaches such a call, it needs an older torch")
     return notes
 
 

@@ -67,10 +67,8 @@ def prove(
             if wheel and wheel not in trial.distributions:
                 proof.missing_cuda_wheels[name] = wheel
     for name, module in _lost_modules(original, trial, bystanders):
-        error = f"ModuleNotFoundError: No module named '{module}'"
         message = f"{name} imports now, and would not after this: {module} would no longer be on Python's path"
-        fix = f"upgrade {name} in the same command"
-        proof.failures[name] = [Finding.of(Cause.IMPORT_ERROR, message, error, fix)]
+        proof.failures[name] = [Finding.of(Cause.IMPORT_ERROR, message, fix=f"upgrade {name} in the same command")]
     for name, finding in _lacking_gpu_code(trial, changed, workshop.gpus.capabilities):
         proof.failures.setdefault(name, []).append(finding)
     return proof
